@@ -271,3 +271,9 @@ def test_with_one_file_of_queries_some_are_held_out_for_good(bertune, ranker):
     assert support.read_json(folder / "eval_results.json") == pytest.approx(results)
     assert results["num_queries"] == 2
     assert support.read_json(folder / "run.json")["inputs"]["train"]["examples"] <= 48
+
+
+@pytest.mark.parametrize(("flag", "split"), [("dev_file", Split.TRAIN), ("train_file", Split.DEV)])
+def test_the_shared_queries_leave_out_those_of_the_other_split(tmp_path, flag, split):
+    own, judged = support.write_lines(tmp_path / "own.tsv", ["2\tthe book"]), {"qrels.txt": ["1 0 a 1", "2 0 a 1"]}
+    assert {x.query_id for x in read(tmp_path, split, judged, **{flag: own})} == {"1"}

@@ -29,10 +29,12 @@ def import_tensorflow_quietly() -> None:
         return
     # Its million objects live as long as the process, and collecting would walk them all again and again.
     gc.disable()
-    with native_logs.discarded():
-        import tensorflow as tf
-    gc.freeze()
-    gc.enable()
+    try:
+        with native_logs.discarded():
+            import tensorflow as tf
+        gc.freeze()
+    finally:
+        gc.enable()
     tf.get_logger().setLevel(logging.ERROR)
 
 

@@ -41,12 +41,15 @@ class DataIDManager:
         return data_id
 
 
+def is_record_file(path: Path) -> bool:
+    return path.suffix in (".tf_record", ".tfrecord", ".tfrecords")
+
+
 def info_path(records: Path) -> Path:
     """`x.info` beside `x.tfrecord`; `<out>_info/<job>.info` for `<out>/<job>`; otherwise `<records>.info`."""
     if records.name.isdigit():
         return records.parent.with_name(f"{records.parent.name}_info") / f"{records.name}.info"
-    has_ending = records.suffix in (".tfrecord", ".tf_record", ".tfrecords")
-    return records.with_suffix(".info") if has_ending else records.with_name(f"{records.name}.info")
+    return records.with_suffix(".info") if is_record_file(records) else records.with_name(f"{records.name}.info")
 
 
 def find_info(records: Path) -> Path | None:

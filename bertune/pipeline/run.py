@@ -87,7 +87,7 @@ def _report(job: PreparedRun, hardware: Hardware, progress: Progress, results: R
                 "global_step": step,
             }
         text_keys = [*job.processor.text_metric_names(), *LOSS_NAMES, "global_step"]
-        write_eval_results(settings.output_dir, results, [key for key in text_keys if key in results])
+        write_eval_results(settings.output_dir, results, text_keys)
         _log.info("Evaluated %s.", weights_name)
         if job.processor.adopt(results):
             update_notes(settings.output_dir, job.processor.notes())

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from bertune import metrics, storage
+from bertune.data.data_ids import is_record_file
 from bertune.data.read_options import ReadOptions
 from bertune.errors import InputError
 from bertune.processors.glue_files import Columns, Layout, Row, read_rows
@@ -18,7 +19,6 @@ from bertune.processors.sentence import (
     Metric,
     OneAnswerProcessor,
     RegressionProcessor,
-    is_record_file,
 )
 
 _SENTENCES = ("sentence1", "sentence2")

@@ -5,11 +5,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from bertune import storage
+from bertune.data.data_ids import is_record_file
 from bertune.data.packing import PaddingInputExample
 from bertune.data.text_files import TextFile
 from bertune.errors import InputError
 from bertune.processors.inputs import Split, TaskInputs, TaskSetup
-from bertune.processors.sentence import ClassificationProcessor, InputExample, OneAnswerProcessor, is_record_file
+from bertune.processors.sentence import ClassificationProcessor, InputExample, OneAnswerProcessor
 from bertune.tokenization import convert_to_unicode
 
 

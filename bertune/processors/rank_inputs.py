@@ -7,14 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from bertune import storage
-from bertune.data.data_ids import find_info
+from bertune.data.data_ids import find_info, is_record_file
 from bertune.data.id_records import read_id_records
 from bertune.data.trec_files import read_judgements
 from bertune.errors import InputError
-from bertune.processors.candidates import RankExample, RunFiles, from_records, from_run, judged, read_queries
+from bertune.processors.candidates import RankExample, RunFiles, from_records, from_run, ids_of, judged, read_queries
 from bertune.processors.holdout import DEFAULT_DEV_FRACTION
 from bertune.processors.inputs import Split, TaskInputs, TaskSetup
-from bertune.processors.sentence import is_record_file
 
 # Each flag, and the names that stand in for it in `data_dir`.
 _NAMES = {
@@ -41,7 +40,7 @@ def holds_records(path: Path) -> bool:
 class RankInputs:
     """A split's own file holds its queries, or its padded records. Otherwise it has those of `--queries_file`.
 
-    Where training and dev would then be the same queries, some are held out. `held_out` is saved with the run.
+    Training and dev never share those. Where neither has a file, some are held out, and `held_out` is saved.
     """
 
     def __init__(self, setup: TaskSetup) -> None:
@@ -92,10 +91,23 @@ class RankInputs:
 
     def _shared_queries(self, split: Split) -> dict[str, str]:
         queries = read_queries(self._file("queries_file"), self._encoding)
-        if split is Split.TEST or not self.held_out or self.held_out["sha256"] != storage.value_digest(queries):
+        if split is Split.TEST:
+            return queries
+        if other := self._inputs.find_by_stem(Split.DEV if split is Split.TRAIN else Split.TRAIN):
+            return self._without_those_of(other, queries, split)
+        if not self.held_out or self.held_out["sha256"] != storage.value_digest(queries):
             return queries
         held_out = set(self.held_out["queries"])
         return {name: text for name, text in queries.items() if (name in held_out) == (split is Split.DEV)}
+
+    def _without_those_of(self, other: Path, queries: dict[str, str], split: Split) -> dict[str, str]:
+        if holds_records(other):
+            taken = {ids_of(record)[0] for record in read_id_records(other, needs_info=False) if record.info}
+        else:
+            taken = set(read_queries(other, self._encoding))
+        if shared := taken & queries.keys():
+            _log.info("%d of the queries are in %s, and are left out of the %s set.", len(shared), other, split.title)
+        return {name: text for name, text in queries.items() if name not in taken}
 
     def _hold_out(self, fraction: float, seed: int) -> None:
         path = self._file("queries_file")

@@ -45,6 +45,8 @@ class RankProcessor(Processor):
     options = frozenset({*_DEFAULTS, *FILE_OPTIONS, "select_passages", "stack_vectors"})
     always_windows = True
     default_length = 512
+    # Candidates that come as records have no scores from an earlier ranker.
+    _has_input_run = False
 
     def prepare(self, setup: TaskSetup) -> None:
         flags = self._flags = setup.chosen(_DEFAULTS)
@@ -115,10 +117,12 @@ class RankProcessor(Processor):
         return passage_scores.METRIC_NAMES
 
     def text_metric_names(self) -> Sequence[str]:
-        return (*passage_scores.METRIC_NAMES, *passage_scores.INPUT_METRIC_NAMES)
+        return (*passage_scores.METRIC_NAMES, *(passage_scores.INPUT_METRIC_NAMES if self._has_input_run else ()))
 
     def score(self, examples: Sequence[RankExample], predictions: Sequence[Prediction]) -> dict[str, float]:
-        return passage_scores.score_run(examples, predictions, self._flags["combine"])
+        results = passage_scores.score_run(examples, predictions, self._flags["combine"])
+        self._has_input_run = passage_scores.INPUT_METRIC_NAMES[0] in results
+        return results
 
     def keep_outputs(self, output_dir: Path, decoded: Iterator[Decoded]) -> Iterator[Prediction]:
         way, stack_size = self._options.select_passages, self._options.stack_vectors

@@ -49,10 +49,6 @@ class TokenizedExample(InputExample):
     segment_ids: list[int] = field(default_factory=list)
 
 
-def is_record_file(path: Path) -> bool:
-    return path.suffix in (".tf_record", ".tfrecord", ".tfrecords")
-
-
 def write_probabilities(output_dir: Path, results: Iterable[tuple[Any, Prediction]]) -> None:
     lines = ("\t".join(map(str, prediction["probabilities"].values())) for _, prediction in results)
     storage.write_lines(output_dir / "test_results.tsv", lines)
