@@ -8,8 +8,9 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 
 from bertune import __version__, storage, tpu_runtime
-from bertune.cli import console, cpu_tuning, records_flags, run_flags, tpu_check_flags
+from bertune.cli import bam_settings, console, cpu_tuning, records_flags, run_flags, tpu_check_flags
 from bertune.errors import InputError, RunError, did_you_mean
+from bertune.pipeline.settings import RunSettings
 from bertune.reports.results import headline
 
 _USAGE = """\
@@ -28,7 +29,17 @@ def _run(arguments: Sequence[str]) -> None:
     if _HELP_FLAGS & set(arguments):
         print(run_flags.help_text())
         return
-    settings = run_flags.parse(arguments)
+    _run_with(run_flags.parse(arguments))
+
+
+def _bam(arguments: Sequence[str]) -> None:
+    if _HELP_FLAGS & set(arguments):
+        print(bam_settings.USAGE)
+        return
+    _run_with(bam_settings.parse(arguments))
+
+
+def _run_with(settings: RunSettings) -> None:
     if settings.devices.use_tpu:
         tpu_runtime.prepare_environment(is_local=settings.devices.tpu_address == tpu_runtime.LOCAL)
     cpu_tuning.apply()
@@ -77,7 +88,12 @@ def _tpu_check(arguments: Sequence[str]) -> None:
         )
 
 
-_COMMANDS: dict[str, Callable[[Sequence[str]], None]] = {"run": _run, "records": _records, "tpu-check": _tpu_check}
+_COMMANDS: dict[str, Callable[[Sequence[str]], None]] = {
+    "run": _run,
+    "bam": _bam,
+    "records": _records,
+    "tpu-check": _tpu_check,
+}
 
 
 @contextlib.contextmanager

@@ -28,10 +28,17 @@ class Flag:
     shown_default: Any = None
 
 
+Sections = Mapping[str, Mapping[str, Flag]]
+
+
+def _flag_fields(settings_class: Any) -> list["dataclasses.Field[Any]"]:
+    return [field for field in dataclasses.fields(settings_class) if field.metadata.get("is_flag", True)]
+
+
 def _leaves(settings_class: type) -> dict[str, tuple[Any, Any]]:
     """Flag name -> (type, default), through nested dataclasses."""
     leaves: dict[str, tuple[Any, Any]] = {}
-    for field in dataclasses.fields(settings_class):
+    for field in _flag_fields(settings_class):
         if isinstance(field.type, type) and dataclasses.is_dataclass(field.type):
             leaves |= _leaves(field.type)
         else:
@@ -43,7 +50,7 @@ def _leaves(settings_class: type) -> dict[str, tuple[Any, Any]]:
 class FlagSet:
     """A command's flags. They stay out of absl's global `FLAGS`, where a user's own may live."""
 
-    def __init__(self, settings_class: type, sections: Mapping[str, Mapping[str, Flag]]) -> None:
+    def __init__(self, settings_class: type, sections: Sections) -> None:
         self._sections = sections
         self._flags = {name: flag for section in sections.values() for name, flag in section.items()}
         self.values = flags.FlagValues()  # type: ignore[no-untyped-call]
@@ -73,15 +80,15 @@ class FlagSet:
             raise InputError("A --flagfile is not UTF-8 text. Save it as UTF-8.") from None
         if strays:
             raise InputError(f"{strays[0]!r} is not a flag. Write --name=value; for a switch, --name or --noname.")
-        for name, flag in self._flags.items():
-            _check_range(name, self.values[name].value, flag)
+        for name in self._leaves:
+            _check_range(name, self.values[name].value, self._flags[name])
 
     def is_given(self, name: str) -> bool:
         return bool(self.values[name].present)
 
     def build(self, settings_class: type[Settings]) -> Settings:
         given: dict[str, Any] = {}
-        for field in dataclasses.fields(settings_class):  # type: ignore[arg-type]
+        for field in _flag_fields(settings_class):
             if field.name not in self._leaves:
                 given[field.name] = self.build(field.type)  # type: ignore[arg-type]
             # An unset shell variable makes `--flag=`, which the original took as not given.

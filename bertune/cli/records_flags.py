@@ -38,6 +38,7 @@ def parse(arguments: Sequence[str]) -> RecordsSettings:
         raise InputError("Pass --output_dir, the folder for the records. See --help.")
     settings = flag_set.build(RecordsSettings)
     run = settings.run if settings.run.splits() else dataclasses.replace(settings.run, do_train=True)
+    run = run_flags.with_tasks(run)
     run_flags.check_combinations(run, flag_set)
     if run.batches.records_dir:
         raise InputError("--records_dir is for the run that reads the records. They are written to --output_dir.")

@@ -1,24 +1,27 @@
 """The flags of `bertune run` and `run_classifier.py`."""
 
+import dataclasses
 from collections.abc import Sequence
 
 from bertune.cli.flag_parsing import Flag, FlagSet
+from bertune.cli.tasks_file import read_tasks
 from bertune.data.read_options import FORMATS
 from bertune.errors import InputError
-from bertune.pipeline.settings import DEFAULT_TPU_CORES, PRECISIONS, DeviceSettings, RunSettings
+from bertune.pipeline.settings import DEFAULT_TPU_CORES, DEFAULT_WEIGHT_DECAY, PRECISIONS, DeviceSettings, RunSettings
 from bertune.processors import registry
 from bertune.processors.base import DEFAULT_MAX_SEQ_LENGTH
 from bertune.processors.holdout import DEFAULT_DEV_FRACTION
 from bertune.processors.multilabel import DEFAULT_THRESHOLD
 from bertune.processors.passage_scores import COMBINATIONS, SCORE_TYPES
 from bertune.processors.passage_selection import SELECTIONS
+from bertune.processors.task_balance import DEFAULT_EXPONENT
 
 _MAX_BATCH_SIZE = 2**16
 _MAX_STEPS = 10**9
 
 SECTIONS = {
     "What to do": {
-        "task_name": Flag("A task, in any letter case, or your own class as my_module:MyProcessor."),
+        "task_name": Flag("A task in any letter case, your own class as my_module:MyProcessor, or several: a,b,c."),
         "output_dir": Flag("The folder for checkpoints and results. A run that is already there is resumed."),
         "do_train": Flag("Train."),
         "do_eval": Flag("Score the dev set."),
@@ -30,6 +33,7 @@ SECTIONS = {
         "dev_file": Flag("Score this file instead of the one in data_dir."),
         "predict_from_file": Flag("Predict this file instead of the test set in data_dir."),
         "data_converted": Flag("Reuse cached records, if they were made from the same examples and settings."),
+        "cache_dir": Flag("The folder of cached records, which runs may share. output_dir/records unless given."),
         "records_dir": Flag("Read the records that `bertune records` wrote here, instead of any file."),
         "write_padded_records": Flag(
             "Also write the original's train.tf_record, eval.tf_record and predict.tf_record."
@@ -100,6 +104,28 @@ SECTIONS = {
         "top_k": Flag("The most passages that --combine=top_k or --select_passages=good takes.", 1, shown_default=10),
         "stack_vectors": Flag("In predicting, write the vectors of this many passages for rank-vectors.", 1, 1000),
     },
+    "Several tasks, teachers and trials": {
+        "tasks_file": Flag("A JSON object from each task's name to its own task_name and flags for data."),
+        "task_weight_exponent": Flag(
+            "A task's influence is its size to this power. Below 0, all records count alike.",
+            *(-1, 1),
+            shown_default=DEFAULT_EXPONENT,
+        ),
+        "dataset_multiples": Flag(
+            "Balance by showing small tasks more often, not by weight alone.", shown_default=True
+        ),
+        "double_unordered": Flag("Train on each pair of a symmetric task swapped, too."),
+        "write_distill_outputs": Flag("Write the outputs on the training set and unlabelled_file, for a student."),
+        "teachers": Flag("The folder of a run that wrote those, or one for each task: rte=DIR,mrpc=DIR."),
+        "teacher_annealing": Flag("Move the target from the teacher's outputs to the labels.", shown_default=True),
+        "distill_weight": Flag(
+            "The teacher's fixed share of the target instead. 0.5 with --noteacher_annealing.", 0, 1
+        ),
+        "unlabelled_file": Flag("Texts that a teacher answers and a student learns from."),
+        "num_trials": Flag("Repeat the run with seeds counting up from --seed, in trial_1/ and so on.", 1, 1000),
+        "n_writes_test": Flag("Only this many first trials predict. All unless given.", 1),
+        "n_writes_distill": Flag("Only this many first trials write outputs for students.", 1, shown_default=1),
+    },
     "Model": {
         "init_checkpoint": Flag(
             "A TF1 checkpoint prefix, a bertune output folder, a Hugging Face folder or a model id."
@@ -131,11 +157,18 @@ SECTIONS = {
         "num_train_epochs": Flag("Passes over the training set.", 0, _MAX_STEPS),
         "num_train_steps": Flag("The step to stop at. It outranks num_train_epochs.", 1, _MAX_STEPS),
         "warmup_proportion": Flag("The share of the steps over which the rate rises from 0.", 0, 1),
+        "num_warmup_steps": Flag("The steps over which it rises. It outranks warmup_proportion.", 0, _MAX_STEPS),
+        "optimizer": Flag(
+            "The original's Adam, or Grover's Adafactor.", choices=("adam", "adafactor"), shown_default="adam"
+        ),
+        "weight_decay_rate": Flag("Decay of all but biases and layer norms.", 0, 1, shown_default=DEFAULT_WEIGHT_DECAY),
+        "lr_decay": Flag("Each layer's rate is this times that of the one above. Off unless above 0.", maximum=1),
         "decay_type": Flag("polynomial: a straight line to 0. exp: exponential.", choices=("polynomial", "exp")),
         "decay_steps": Flag("With exp: the steps over which the rate is multiplied by decay_rate.", 1),
         "decay_rate": Flag("With exp: the factor.", 0, 1),
         "staircase": Flag("With exp: fall once every decay_steps instead of smoothly."),
         "seed": Flag("Seeds the shuffles, the new weights and dropout.", 0, 2**31 - 1),
+        "data_seed": Flag("Seeds held-out rows and sampled negatives. --seed unless given.", 0, 2**31 - 1),
         "save_checkpoints_steps": Flag("Steps between checkpoints.", 1),
         "keep_checkpoint_max": Flag("Checkpoints to keep, besides the best. 0 keeps all.", 0),
         "log_every_n_steps": Flag("Steps between lines of train_log.jsonl and between summaries.", 1),
@@ -186,16 +219,28 @@ def parse(arguments: Sequence[str]) -> RunSettings:
     flag_set.parse(arguments)
     if not flag_set.values.output_dir:
         raise InputError("Pass --output_dir, the folder for checkpoints and results. See --help.")
-    settings = flag_set.build(RunSettings)
-    if not settings.splits():
+    settings = with_tasks(flag_set.build(RunSettings))
+    if not settings.splits() and not settings.write_distill_outputs:
         raise InputError("Pass at least one of --do_train, --do_eval and --do_predict.")
     check_combinations(settings, flag_set)
     return settings
 
 
+def with_tasks(settings: RunSettings) -> RunSettings:
+    return (
+        dataclasses.replace(settings, tasks=read_tasks(settings.tasks_file, SECTIONS))
+        if settings.tasks_file
+        else settings
+    )
+
+
 def check_combinations(settings: RunSettings, flag_set: FlagSet) -> None:
-    if settings.task_name and not registry.is_dotted_path(settings.task_name):
-        registry.registered_class(settings.task_name)
+    # Without training, a name may be that of one task of a trained mixture.
+    named = (settings.task_name or "").split(",") if settings.do_train else []
+    for name in [task.task_name for task in settings.tasks] or named:
+        if name.strip() and not registry.is_dotted_path(name):
+            registry.registered_class(name.strip())
+    _check_teaching(settings)
     _check_devices(settings.devices)
     files = [x for x in ("data_dir", "train_file", "dev_file", "predict_from_file") if getattr(settings.inputs, x)]
     if settings.batches.records_dir and files:
@@ -211,6 +256,17 @@ def check_combinations(settings: RunSettings, flag_set: FlagSet) -> None:
         for name in ("decay_steps", "decay_rate", "staircase"):
             if flag_set.values[name].value != flag_set.values[name].default:
                 raise InputError(f"--{name} has an effect only with --decay_type=exp. Add that, or leave it out.")
+
+
+def _check_teaching(settings: RunSettings) -> None:
+    trials, options = settings.trials, settings.inputs.options
+    if (trials.n_writes_test or trials.n_writes_distill) and not trials.num_trials:
+        raise InputError("--n_writes_test and --n_writes_distill count trials. Add --num_trials, or leave them out.")
+    if settings.write_distill_outputs and settings.batches.records_dir:
+        raise InputError("--write_distill_outputs reads the texts. Give their files instead of --records_dir.")
+    has_teacher = options.teachers or any(task.inputs.options.teachers for task in settings.tasks)
+    if options.unlabelled_file and not (has_teacher or settings.write_distill_outputs):
+        raise InputError("--unlabelled_file is for --teachers or --write_distill_outputs. Add one, or leave it out.")
 
 
 def _check_devices(devices: DeviceSettings) -> None:

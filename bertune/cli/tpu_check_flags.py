@@ -29,5 +29,6 @@ def parse(arguments: Sequence[str]) -> TpuCheckSettings:
     flag_set.parse([*arguments, f"--output_dir={scratch_folder() / 'tpu-check'}"])
     settings = flag_set.build(TpuCheckSettings)
     run = settings.run if settings.run.splits() else dataclasses.replace(settings.run, do_train=True)
+    run = run_flags.with_tasks(run)
     run_flags.check_combinations(run, flag_set)
     return dataclasses.replace(settings, run=run)

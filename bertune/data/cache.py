@@ -111,8 +111,9 @@ def cached_records(
     features: Sequence[Feature],
     convert: Converter,
     reuse: bool = True,
+    facts: Callable[[collections.Counter[str]], Mapping[str, Any]] = lambda counts: {},
 ) -> CacheEntry:
-    """Returns the records of `examples`. `recipe` must hold all else that `convert` depends on."""
+    """Returns the records of `examples`. `recipe` must hold all else that `convert` and the manifest's `facts` need."""
     storage.make_folder(folder)
     spool = storage.temporary_name(folder / split)
     try:
@@ -124,7 +125,7 @@ def cached_records(
         if counts is None:
             storage.publish(spool, files.examples)
             counts = files.write_records(features, convert)
-            files.seal(key, counts)
+            files.seal({**key, **facts(counts)}, counts)
     finally:
         spool.unlink(missing_ok=True)
     return CacheEntry(files.records(features), [files.examples], examples_digest, counts, reused)

@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
+
+Value = TypeVar("Value")
 
 # Feature name -> a number, or a sequence of numbers with no padding.
 Record = Mapping[str, Any]
@@ -26,3 +28,16 @@ EXAMPLE_INDEX = Feature("example_index")
 
 # In a record of two inputs, which the encoder reads apart, the place where the second begins.
 SECOND_START = Feature("second_start")
+
+# The names of a mixture's and a student's features.
+TASK_ID, TEACHER_OUTPUTS, HAS_LABEL = "task_id", "teacher_outputs", "has_label"
+
+
+def prefixed(task: str, values: Mapping[str, Value]) -> dict[str, Value]:
+    """A task's features, outputs, counts or results, as they are named among a mixture's."""
+    return {f"{task}.{name}": value for name, value in values.items()}
+
+
+def of_task(task: str, values: Mapping[str, Value]) -> dict[str, Value]:
+    """The reverse of `prefixed`."""
+    return {name[len(task) + 1 :]: value for name, value in values.items() if name.startswith(f"{task}.")}

@@ -99,4 +99,20 @@ class RecordShards:
             yield from self._files[shard].read([number - self._starts[shard]])
 
 
+class RepeatedRecords:
+    """`runs` says how many records in a row are shown how many times. Each is stored once."""
+
+    def __init__(self, records: RecordFile | RecordShards, runs: Sequence[tuple[int, int]]) -> None:
+        sizes, copies = zip(*runs, strict=True)
+        self._records, self._numbers = records, np.repeat(np.arange(len(records)), np.repeat(copies, sizes))
+        self.lengths = records.lengths[self._numbers]
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def read(self, numbers: Iterable[int]) -> Iterator[Record]:
+        return self._records.read(self._numbers[list(numbers)].tolist())
+
+
 Records = RecordFile | RecordShards
+AnyRecords = Records | RepeatedRecords

@@ -7,11 +7,14 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from bertune.data.features import Feature
+from bertune.data.features import Feature, Record
 from bertune.modeling.bert import Encoder
-from bertune.modeling.layers import create_initializer
+from bertune.modeling.layers import create_initializer, outside_task_scope
 
 Tensors = Mapping[str, tf.Tensor]
+
+# In training, a scalar among the features: the share of the steps that are done.
+TRAINING_PROGRESS = "training_progress"
 
 
 class HeadResult(NamedTuple):
@@ -25,10 +28,22 @@ class HeadResult(NamedTuple):
 class Head(abc.ABC):
     """A head names the label features it needs, and computes outputs and losses for each record."""
 
+    # Whether it asks the encoder for more than the pooled vector.
+    reads_tokens = False
+
     @property
     @abc.abstractmethod
     def label_features(self) -> tuple[Feature, ...]:
         """The features that records must carry for this head, beside the text."""
+
+    @property
+    def training_features(self) -> tuple[Feature, ...]:
+        """More that only training records carry."""
+        return ()
+
+    def weight_of(self, record: Record) -> float:
+        """The record's entry in `HeadResult.weights`. A mixture evens its tasks out by these."""
+        return 1.0
 
     @abc.abstractmethod
     def __call__(self, encoder: Encoder, features: Tensors) -> HeadResult:
@@ -46,7 +61,7 @@ def project(
     size = encoder.config.hidden_size * together
     weights = tf.compat.v1.get_variable("output_weights", [units, size], initializer=create_initializer())
     bias = tf.compat.v1.get_variable("output_bias", [units], initializer=tf.constant_initializer(first_bias or 0))
-    vectors = tf.reshape(encoder.drop_records(vectors, weights.name), [-1, size])
+    vectors = tf.reshape(encoder.drop_records(vectors, outside_task_scope(weights.name)), [-1, size])
     return tf.nn.bias_add(tf.matmul(vectors, weights, transpose_b=True), bias)
 
 
@@ -61,8 +76,32 @@ def weighted_cross_entropy(
     return tf.nn.sparse_softmax_cross_entropy_with_logits(known_ids, logits) * weights, weights
 
 
+def label_weight(label_id: int, class_weights: Sequence[float] | None) -> float:
+    return 0.0 if label_id < 0 else 1.0 if class_weights is None else class_weights[label_id]
+
+
+class PooledHead(Head):
+    """A linear layer on the pooled vector, which can learn any mixture of the labels and a teacher's outputs."""
+
+    @property
+    @abc.abstractmethod
+    def units(self) -> int:
+        """The size of its output."""
+
+    @abc.abstractmethod
+    def towards(self, encoder: Encoder, targets: tf.Tensor) -> HeadResult:
+        """`targets` are [B, units]."""
+
+    def gold(self, features: Tensors) -> tf.Tensor:
+        """The labels as targets."""
+        return tf.reshape(tf.cast(features["label_ids"], tf.float32), [-1, self.units])
+
+    def __call__(self, encoder: Encoder, features: Tensors) -> HeadResult:
+        return self.towards(encoder, self.gold(features))
+
+
 @dataclass(frozen=True)
-class ClassificationHead(Head):
+class ClassificationHead(PooledHead):
     """One of `num_labels` for each record. Outputs `probabilities`, [B, num_labels]. Label id -1 weighs nothing."""
 
     num_labels: int
@@ -72,10 +111,21 @@ class ClassificationHead(Head):
     def label_features(self) -> tuple[Feature, ...]:
         return (Feature("label_ids"),)
 
-    def __call__(self, encoder: Encoder, features: Tensors) -> HeadResult:
+    @property
+    def units(self) -> int:
+        return self.num_labels
+
+    def weight_of(self, record: Record) -> float:
+        return label_weight(record["label_ids"], self.class_weights)
+
+    def gold(self, features: Tensors) -> tf.Tensor:
+        return tf.one_hot(tf.reshape(features["label_ids"], [-1]), self.num_labels)
+
+    def towards(self, encoder: Encoder, targets: tf.Tensor) -> HeadResult:
         logits = project(encoder, encoder.pooled(), self.num_labels)
-        losses, weights = weighted_cross_entropy(features["label_ids"], logits, self.class_weights)
-        return HeadResult({"probabilities": tf.nn.softmax(logits)}, losses, weights)
+        weighted = targets * tf.constant(1.0 if self.class_weights is None else self.class_weights, tf.float32)
+        losses = -tf.reduce_sum(weighted * tf.nn.log_softmax(logits), 1)
+        return HeadResult({"probabilities": tf.nn.softmax(logits)}, losses, tf.reduce_sum(weighted, 1))
 
     def running_metrics(self, outputs: Tensors, features: Tensors, weights: tf.Tensor) -> Tensors:
         best = tf.argmax(outputs["probabilities"], axis=-1)
@@ -83,21 +133,25 @@ class ClassificationHead(Head):
 
 
 @dataclass(frozen=True)
-class RegressionHead(Head):
+class RegressionHead(PooledHead):
     """One number for each record, with squared error. Outputs `value`, [B]."""
 
     @property
     def label_features(self) -> tuple[Feature, ...]:
         return (Feature("label_ids", "float32"),)
 
-    def __call__(self, encoder: Encoder, features: Tensors) -> HeadResult:
+    @property
+    def units(self) -> int:
+        return 1
+
+    def towards(self, encoder: Encoder, targets: tf.Tensor) -> HeadResult:
         value = project(encoder, encoder.pooled(), 1)[:, 0]
-        losses = tf.square(value - features["label_ids"])
+        losses = tf.square(value - targets[:, 0])
         return HeadResult({"value": value}, losses, tf.ones_like(losses))
 
 
 @dataclass(frozen=True)
-class MultiLabelHead(Head):
+class MultiLabelHead(PooledHead):
     """Any of `num_labels` for each record, with the loss summed over them. Outputs `probabilities`, [B, num_labels].
 
     `class_weights` multiply the loss of a label where it is present. `first_bias` is each label's log-odds in the
@@ -113,11 +167,12 @@ class MultiLabelHead(Head):
     def label_features(self) -> tuple[Feature, ...]:
         return (Feature("label_ids", shape=(self.num_labels,)),)
 
-    def __call__(self, encoder: Encoder, features: Tensors) -> HeadResult:
+    @property
+    def units(self) -> int:
+        return self.num_labels
+
+    def towards(self, encoder: Encoder, targets: tf.Tensor) -> HeadResult:
         logits = project(encoder, encoder.pooled(), self.num_labels, self.first_bias)
         present_weights = tf.constant(self.class_weights or 1.0, tf.float32)
-        each = tf.nn.weighted_cross_entropy_with_logits(
-            tf.cast(features["label_ids"], tf.float32), logits, present_weights
-        )
-        losses = tf.reduce_sum(each, axis=-1)
+        losses = tf.reduce_sum(tf.nn.weighted_cross_entropy_with_logits(targets, logits, present_weights), axis=-1)
         return HeadResult({"probabilities": tf.sigmoid(logits)}, losses, tf.ones_like(losses))

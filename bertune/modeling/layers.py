@@ -1,6 +1,7 @@
 """Building blocks. Variables come from `get_variable`, so a scope decides their names, as in the original."""
 
 import functools
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,14 @@ from bertune.modeling.config import ACTIVATIONS
 
 # A kernel and its bias, or a layer norm's gamma and beta.
 Pair = tuple[tf.Tensor, tf.Tensor]
+
+# In a mixture, a head's variables are under this scope and then its task's name.
+TASK_SCOPE = "task_specific"
+
+
+def outside_task_scope(name: str) -> str:
+    """The name that a head's variable has when its task is trained alone."""
+    return re.sub(rf"^{TASK_SCOPE}/[^/]+/", "", name)
 
 
 def create_initializer(initializer_range: float = 0.02) -> Any:

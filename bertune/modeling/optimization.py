@@ -8,12 +8,37 @@ from typing import Any
 import tensorflow as tf
 
 from bertune import graph_keys
-from bertune.modeling import fused_update
+from bertune.modeling import adafactor, fused_update
+from bertune.modeling.layers import outside_task_scope
 from bertune.modeling.loss_scaling import LossScale
 
 _CLIP_NORM = 1.0
-_WEIGHT_DECAY_RATE = 0.01
 _UNDECAYED = ("LayerNorm", "layer_norm", "bias")
+
+
+@dataclass(frozen=True)
+class UpdateRule:
+    """`optimizer` is `adam` or `adafactor`. Above 0, `layer_decay` slows each of `num_layers` more than the next."""
+
+    optimizer: str = "adam"
+    weight_decay_rate: float = 0.01
+    layer_decay: float = 0.0
+    num_layers: int = 0
+
+    def __post_init__(self) -> None:
+        if self.optimizer not in ("adam", "adafactor"):
+            raise ValueError(f"The optimizer is {self.optimizer!r}; it must be 'adam' or 'adafactor'.")
+
+    def rate_factor(self, name: str) -> float:
+        """BAM's depths: 0 for the embeddings, then the layers, the pooler and, at the full rate, the heads."""
+        if self.layer_decay <= 0:
+            return 1.0
+        top, body = (
+            self.num_layers + 2,
+            re.match(r"(?:bert|newslm|gpt2)/(?:(embeddings)|(?:encoder/)?layer_?(\d+))?", name),
+        )
+        depth = top if body is None else 0 if body[1] else int(body[2]) + 1 if body[2] else top - 1
+        return self.layer_decay ** (top - depth)
 
 
 @dataclass(frozen=True)
@@ -59,12 +84,13 @@ def create_optimizer(
     decay: Decay | None = None,
     loss_scaling: bool = False,
     fused: bool = False,
+    rule: UpdateRule | None = None,
 ) -> tf.Operation:
     """Returns a `train_op` that clips, updates every trainable variable and advances the global step.
 
     `use_tpu` changes nothing: the estimator combines the replicas' gradients on any device. `loss_scaling` is for
     float16: a step whose gradients overflow changes no weight, and is counted. `fused` compiles the large
-    variables' updates, for a step that is not compiled as a whole.
+    variables' updates, for a step that is not compiled as a whole. Adafactor clips each update, and not the gradient.
     """
     global_step = tf.compat.v1.train.get_or_create_global_step()
     learning_rate = learning_rate_at(global_step, init_lr, num_train_steps, num_warmup_steps, decay or Decay())
@@ -84,19 +110,30 @@ def create_optimizer(
     # The last term makes an infinite norm spoil the weights, where it would otherwise zero the step unnoticed.
     clipping = _CLIP_NORM / tf.maximum(norm, _CLIP_NORM) + (norm - norm)
 
-    optimizer = AdamWeightDecayOptimizer(learning_rate, _WEIGHT_DECAY_RATE, exclude_from_weight_decay=_UNDECAYED)
-    updates = []
+    rule, updates = rule or UpdateRule(), []
+    # How much of their past Adam's two averages and Adafactor's keep.
+    memories: Sequence[Any] = (0.9, 0.999, adafactor.DECAY)
     if scale:
         is_usable, rescale = scale.update(norm)
         updates.append(rescale)
-        # With no rate and betas of 1, the update leaves all as it is, and the graph needs no branch.
-        clipping, *gradients = (tf.where(is_usable, x, 0.0) for x in (clipping, *gradients))
-        optimizer.learning_rate = tf.where(is_usable, learning_rate, 0.0)
-        optimizer.beta_1, optimizer.beta_2 = (tf.where(is_usable, x, 1.0) for x in (optimizer.beta_1, optimizer.beta_2))
+        # With no rate and memories of 1, the update leaves all as it is, and the graph needs no branch.
+        clipping, learning_rate, *gradients = (
+            tf.where(is_usable, x, 0.0) for x in (clipping, learning_rate, *gradients)
+        )
+        memories = [tf.where(is_usable, memory, 1.0) for memory in memories]
     # Every update waits for `clipping`, and so no weight changes while a gradient can still read it.
     with tf.control_dependencies([clipping]):
         for gradient, (_, variable) in zip(gradients, trained, strict=True):
-            updates.append(optimizer.update(gradient, variable, clipping, fused))
+            slowing = rule.rate_factor(variable.name)
+            rate = learning_rate if slowing == 1 else learning_rate * slowing
+            # A task's name must not pass for a bias.
+            own_name = outside_task_scope(variable.name)
+            weight_decay = 0.0 if any(word in own_name for word in _UNDECAYED) else rule.weight_decay_rate
+            if rule.optimizer == "adafactor":
+                updates.append(adafactor.update(gradient, variable, rate, weight_decay, memories[2]))
+            else:
+                adam = AdamWeightDecayOptimizer(rate, weight_decay, *memories[:2])
+                updates.append(adam.update(gradient, variable, clipping, fused))
     with tf.control_dependencies(updates):
         return global_step.assign_add(1, read_value=False)
 

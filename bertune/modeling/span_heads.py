@@ -53,6 +53,7 @@ class SpanHead(Head):
     """
 
     scores_padding: bool = False
+    reads_tokens = True
 
     @property
     def label_features(self) -> tuple[Feature, ...]:
@@ -76,6 +77,7 @@ class CandidateSpansHead(Head):
     max_n_answers: int
     loss_type: str = "mml"
     tau: float = 12000
+    reads_tokens = True
 
     @property
     def label_features(self) -> tuple[Feature, ...]:

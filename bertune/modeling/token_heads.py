@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from bertune.data.features import Feature
+from bertune.data.features import Feature, Record
 from bertune.modeling.bert import Encoder
-from bertune.modeling.heads import ClassificationHead, Head, HeadResult, Tensors, weighted_cross_entropy
-from bertune.modeling.layers import create_initializer
+from bertune.modeling.heads import ClassificationHead, Head, HeadResult, Tensors, label_weight, weighted_cross_entropy
+from bertune.modeling.layers import create_initializer, outside_task_scope
 
 _TAG_IDS = Feature("tag_ids", per_token=True)
 
@@ -22,7 +22,7 @@ def _token_logits(encoder: Encoder, shape: list[int]) -> tf.Tensor:
     size = encoder.config.hidden_size
     weights = tf.compat.v1.get_variable("output_weights", [size, *shape], initializer=create_initializer())
     bias = tf.compat.v1.get_variable("output_bias", shape, initializer=tf.zeros_initializer())
-    vectors = encoder.drop_tokens(encoder.sequence(), weights.name)
+    vectors = encoder.drop_tokens(encoder.sequence(), outside_task_scope(weights.name))
     return tf.tensordot(vectors, weights, 1) + bias
 
 
@@ -33,6 +33,10 @@ class TaggingHead(Head):
     num_tags: int
     class_weights: Sequence[float] | None = None
     mean_over_tokens: bool = True
+    reads_tokens = True
+
+    def weight_of(self, record: Record) -> float:
+        return sum(label_weight(x, self.class_weights) for x in record["tag_ids"]) if self.mean_over_tokens else 1.0
 
     @property
     def label_features(self) -> tuple[Feature, ...]:
@@ -49,6 +53,8 @@ class TaggingHead(Head):
 @dataclass(frozen=True)
 class MarkingHead(Head):
     """Marked (1) or not (0) for each token, with the loss summed over a record's tokens. It has one class."""
+
+    reads_tokens = True
 
     @property
     def label_features(self) -> tuple[Feature, ...]:
@@ -69,6 +75,7 @@ class JointHead(Head):
     num_labels: int
     num_tags: int
     class_weights: Sequence[float] | None = None
+    reads_tokens = True
 
     @property
     def label_features(self) -> tuple[Feature, ...]:

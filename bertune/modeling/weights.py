@@ -15,12 +15,13 @@ import tensorflow as tf
 from bertune import storage
 from bertune.errors import InputError, listing
 from bertune.modeling import hugging_face
+from bertune.modeling.layers import TASK_SCOPE
 from bertune.modeling.pretrained import Pretrained
 
 _ENCODER_SCOPE = "bert/"
 _POOLER_SCOPE = "bert/pooler/"
 # What a checkpoint holds that is not a weight, and so is not worth reporting as unused.
-_NOT_WEIGHTS = re.compile(r"(^global_step|/adam_[mv]|/position_ids)$")
+_NOT_WEIGHTS = re.compile(r"(^global_step|/adam_[mv]|/adafactor_v[rc]?|/position_ids)$")
 
 _log = logging.getLogger(__name__)
 
@@ -35,15 +36,18 @@ def load_weights(
     variables: Mapping[str, tf.Variable],
     load_head: bool = True,
     label_order: Sequence[int] | None = None,
+    head_of: str | None = None,
 ) -> list[str]:
     """Assigns what `source` has of `variables`, and returns those names.
 
     All of the encoder must be there. The pooler may be missing as a whole, as it is from masked language models; a
     head may be missing or of another shape. Those stay as initialized. `label_order` picks the outputs of a Hugging
-    Face classifier.
+    Face classifier, and `head_of` the head of one task of a mixture.
     """
     with _reading(source):
         stored = _stored(source, label_order)
+        if head_of:
+            stored = {name.removeprefix(f"{TASK_SCOPE}/{head_of}/"): value for name, value in stored.items()}
         _check_encoder(source, stored, variables)
         fitting = [name for name in variables if name in stored and stored[name].shape == variables[name].shape]
         head = [name for name in variables if not name.startswith(_ENCODER_SCOPE)]

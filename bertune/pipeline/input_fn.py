@@ -11,7 +11,7 @@ import tensorflow as tf
 from bertune.data import plan
 from bertune.data.features import Feature, Record
 from bertune.data.packing import LAYOUT_FEATURES, Batch, PaddingInputExample, Shape, make_batch, shape_for_all
-from bertune.data.records import Records
+from bertune.data.records import AnyRecords
 
 _PREFETCHED_BATCHES = 4
 
@@ -29,7 +29,11 @@ class Batcher:
     packing: bool
     static_shapes: bool = False
 
-    def training_input(self, records: Records, seed: int, num_steps: int) -> Callable[..., tf.data.Dataset]:
+    def training_input(
+        self, records: AnyRecords, seed: int, num_steps: int, vary: Callable[[Record, int], Record] = lambda x, _: x
+    ) -> Callable[..., tf.data.Dataset]:
+        """`vary` is given each record with its key of that step."""
+
         def input_fn(params: Mapping[str, Any], input_context: Any, start_step: int, config: Any) -> tf.data.Dataset:
             size = params["batch_size"]
             count = input_context.num_replicas_in_sync * config.gradient_accumulation_steps
@@ -45,7 +49,8 @@ class Batcher:
                 for step, numbers in enumerate(steps(start_step), start_step):
                     keys = plan.dropout_keys(seed, step, len(numbers))
                     for own in plan.deal(records.lengths[numbers], count)[first_own : first_own + own_count]:
-                        yield {**self._batch(records, numbers[own], size, shape), "dropout_keys": keys[own]}
+                        varied = map(vary, records.read(numbers[own].tolist()), keys[own].tolist())
+                        yield {**self.batch(varied, size, shape), "dropout_keys": keys[own]}
 
             return self._dataset(batches, size, shape, {"dropout_keys": tf.TensorSpec([size], tf.uint32)})
 
@@ -56,20 +61,20 @@ class Batcher:
         """With one shape for all, a batch of the longest records would set its size."""
         return self.packing and not self.static_shapes
 
-    def prediction_input(self, records: Records) -> Callable[..., tf.data.Dataset]:
+    def prediction_input(self, records: AnyRecords) -> Callable[..., tf.data.Dataset]:
         def input_fn(params: Mapping[str, Any]) -> tf.data.Dataset:
             size = params["batch_size"]
             steps = functools.partial(plan.prediction_steps, records.lengths, size, self.sorts_predictions)
             shape = self._shape(records, size, steps())
 
             def batches() -> Iterator[Batch]:
-                return (self._batch(records, x, size, shape) for x in steps())
+                return (self.batch(records.read(x.tolist()), size, shape) for x in steps())
 
             return self._dataset(batches, size, shape, {})
 
         return input_fn
 
-    def _shape(self, records: Records, size: int, batches: Iterable[plan.Numbers]) -> Shape | None:
+    def _shape(self, records: AnyRecords, size: int, batches: Iterable[plan.Numbers]) -> Shape | None:
         if not self.packing:
             return Shape(size, self.max_seq_length)
         if not self.static_shapes:
@@ -77,17 +82,20 @@ class Batcher:
         lengths = (records.lengths[numbers].tolist() for numbers in batches)
         return shape_for_all(lengths, int(records.lengths.max()), self.max_seq_length)
 
-    def _batch(self, records: Records, numbers: plan.Numbers, size: int, shape: Shape | None) -> Batch:
-        filled: list[Record | PaddingInputExample] = [*records.read(numbers.tolist())]
-        filled += [PaddingInputExample()] * (size - len(numbers))
+    def batch(self, records: Iterable[Record], size: int, shape: Shape | None) -> Batch:
+        filled: list[Record | PaddingInputExample] = [*records]
+        filled += [PaddingInputExample()] * (size - len(filled))
         return make_batch(filled, self.features, self.max_seq_length, self.packing, shape)
 
     def _dataset(
         self, batches: Callable[[], Iterator[Batch]], size: int, shape: Shape | None, more: dict[str, Any]
     ) -> tf.data.Dataset:
+        signature = self.signature(size, shape) | more
+        return tf.data.Dataset.from_generator(batches, output_signature=signature).prefetch(_PREFETCHED_BATCHES)
+
+    def signature(self, size: int | None, shape: Shape | None) -> dict[str, tf.TensorSpec]:
         token_shape = list(shape or (None, None))
-        signature = {
+        return {
             feature.name: tf.TensorSpec(token_shape if feature.per_token else [size, *feature.shape], feature.dtype)
             for feature in (*self.features, *LAYOUT_FEATURES)
         }
-        return tf.data.Dataset.from_generator(batches, output_signature=signature | more).prefetch(_PREFETCHED_BATCHES)

@@ -2,24 +2,28 @@
 
 import math
 
+from bertune.data.cache import CacheEntry
 from bertune.estimator import RunConfig, TPUConfig, TPUEstimator
 from bertune.estimator.estimator import InputFn
 from bertune.modeling import Decay
+from bertune.modeling.optimization import UpdateRule
 from bertune.pipeline.hardware import Hardware
 from bertune.pipeline.input_fn import Batcher
 from bertune.pipeline.model_fn import model_fn_builder
 from bertune.pipeline.preparation import PreparedRun
 from bertune.pipeline.progress import Progress
 from bertune.pipeline.scoring import Scorer
+from bertune.pipeline.settings import DEFAULT_WEIGHT_DECAY
 from bertune.pipeline.splits import SplitRecords
 from bertune.processors import Split
 
 
-def create_scorer(job: PreparedRun, hardware: Hardware, split: Split, progress: Progress) -> Scorer:
-    """For the outputs on what `create_input_fn` gives."""
-    return Scorer(
-        job.processor, job.model.encoder, job.data[split], progress, _batcher(job, hardware, split).sorts_predictions
-    )
+def create_scorer(
+    job: PreparedRun, hardware: Hardware, split: Split, progress: Progress, entry: CacheEntry | None = None
+) -> Scorer:
+    """For the outputs on what `create_input_fn` gives. In both, `entry` stands in for the split's own records."""
+    is_sorted = _batcher(job, hardware, split).sorts_predictions
+    return Scorer(job.processor, job.model.encoder, entry or job.data[split], progress, is_sorted)
 
 
 def _batcher(job: PreparedRun, hardware: Hardware, split: Split) -> Batcher:
@@ -27,22 +31,30 @@ def _batcher(job: PreparedRun, hardware: Hardware, split: Split) -> Batcher:
     return Batcher(records.model_features(), records.max_length, job.settings.batches.packing, hardware.use_xla)
 
 
-def create_input_fn(job: PreparedRun, hardware: Hardware, split: Split) -> InputFn:
-    batcher, records = _batcher(job, hardware, split), job.data[split].records
-    if split is Split.TRAIN:
-        return batcher.training_input(records, job.settings.training.seed, job.num_train_steps)
-    return batcher.prediction_input(records)
+def create_input_fn(job: PreparedRun, hardware: Hardware, split: Split, entry: CacheEntry | None = None) -> InputFn:
+    batcher = _batcher(job, hardware, split)
+    if split is Split.TRAIN and job.epoch is not None:
+        return batcher.training_input(job.epoch, job.settings.training.seed, job.num_train_steps, job.processor.vary)
+    return batcher.prediction_input((entry or job.data[split]).records)
 
 
 def create_estimator(job: PreparedRun, hardware: Hardware, predicts: Split = Split.TEST) -> TPUEstimator:
     settings, model = job.settings, job.model
     training, batches, devices = settings.training, settings.batches, settings.devices
+    warm_up, weight_decay = training.num_warmup_steps, training.weight_decay_rate
+    rule = UpdateRule(
+        training.optimizer or "adam",
+        DEFAULT_WEIGHT_DECAY if weight_decay is None else weight_decay,
+        training.lr_decay or 0.0,
+        model.config.num_hidden_layers,
+    )
     model_fn = model_fn_builder(
         model.config,
         init_checkpoint=model.origin.pretrained.weights if model.origin.pretrained else None,
         learning_rate=training.learning_rate,
         num_train_steps=job.num_train_steps,
-        num_warmup_steps=int(job.num_train_steps * training.warmup_proportion),
+        num_warmup_steps=int(job.num_train_steps * training.warmup_proportion) if warm_up is None else warm_up,
+        rule=rule,
         head=job.processor.create_head(),
         decay=Decay(training.decay_type, training.decay_steps, training.decay_rate, training.staircase),
         **job.head_loading(),

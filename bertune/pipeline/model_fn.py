@@ -10,7 +10,9 @@ from bertune import storage
 from bertune.estimator import ModeKeys, TPUEstimatorSpec
 from bertune.modeling import BertConfig, ClassificationHead, Decay, Head, create_optimizer
 from bertune.modeling.bert import Compute, Encoder
+from bertune.modeling.heads import TRAINING_PROGRESS
 from bertune.modeling.masks import token_keys
+from bertune.modeling.optimization import UpdateRule
 from bertune.modeling.tokens import Tokens
 from bertune.modeling.weights import load_weights
 from bertune.pipeline.model_source import find_weights
@@ -32,6 +34,8 @@ def model_fn_builder(
     label_order: Sequence[int] | None = None,
     precision: str = "float32",
     gradient_checkpointing: bool = False,
+    head_of: str | None = None,
+    rule: UpdateRule | None = None,
 ) -> Callable[..., TPUEstimatorSpec]:
     """Takes the original's arguments; `head` replaces the classifier of `num_labels`.
 
@@ -44,12 +48,19 @@ def model_fn_builder(
     compute = Compute(precision, gradient_checkpointing, use_one_hot_embeddings)
 
     def warm_start(variables: Mapping[str, tf.Variable]) -> list[str]:
-        return load_weights(find_weights(init_checkpoint), variables, load_head, label_order) if init_checkpoint else []
+        if not init_checkpoint:
+            return []
+        return load_weights(find_weights(init_checkpoint), variables, load_head, label_order, head_of)
 
     def model_fn(features: Mapping[str, tf.Tensor], labels: Any, mode: str, params: Any) -> TPUEstimatorSpec:
         tokens = Tokens.from_features(features)
         if mode == ModeKeys.PREDICT:
             features = {**_blank_labels(task_head, tokens), **features}
+        if mode == ModeKeys.TRAIN:
+            if not num_train_steps:
+                raise ValueError("Training needs num_train_steps, which sets the learning rate's schedule.")
+            step = tf.cast(tf.compat.v1.train.get_or_create_global_step(), tf.float32)
+            features = {**features, TRAINING_PROGRESS: tf.minimum(step / num_train_steps, 1.0)}
         keys = token_keys(tokens, features.get("dropout_keys")) if mode == ModeKeys.TRAIN else None
         encoder = Encoder(bert_config, tokens, keys, compute)
         outputs, losses, weights = task_head(encoder, features)
@@ -62,16 +73,15 @@ def model_fn_builder(
         weight = tf.reduce_sum(weights)
         loss = tf.math.divide_no_nan(tf.reduce_sum(losses), weight)
         if mode == ModeKeys.TRAIN:
-            if not num_train_steps:
-                raise ValueError("Training needs num_train_steps, which sets the learning rate's schedule.")
             train_op = create_optimizer(
                 loss,
                 learning_rate,
-                num_train_steps,
+                num_train_steps or 0,
                 num_warmup_steps,
                 decay=decay,
                 loss_scaling=precision == "float16",
                 fused=encoder.is_streamed,
+                rule=rule,
             )
             return spec(loss=loss, loss_weight=weight, train_op=train_op)
 

@@ -3,9 +3,12 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+from bertune import storage
 from bertune.data.cache import CacheEntry
+from bertune.data.records import AnyRecords, RepeatedRecords
 from bertune.errors import InputError, listing
 from bertune.pipeline.progress import Progress
 from bertune.pipeline.saved_run import write_run
@@ -15,12 +18,14 @@ from bertune.pipeline.shards import Shards
 from bertune.pipeline.splits import SplitRecords
 from bertune.pipeline.task_setup import ReadyTask, set_up_task
 from bertune.processors import Processor, Split
+from bertune.processors.mixture import Mixture
 from bertune.storage.scratch import scratch_folder
 
 # With the data, the task and the model, these decide the weights at any step. The number of steps may be raised.
 _BINDING_FLAGS = (
     *("max_seq_length", "train_batch_size", "learning_rate", "warmup_proportion", "seed"),
     *("decay_type", "decay_steps", "decay_rate", "staircase", "sliding_windows", "doc_stride", "class_weights"),
+    *("num_warmup_steps", "optimizer", "weight_decay_rate", "lr_decay"),
 )
 
 _log = logging.getLogger(__name__)
@@ -31,6 +36,9 @@ class PreparedRun(ReadyTask):
     data: Mapping[Split, CacheEntry]
     num_train_steps: int
     best_metric: str
+    # What an epoch of training goes through, and the examples that are answered for students.
+    epoch: AnyRecords | None = None
+    lessons: CacheEntry | None = None
 
     @property
     def eval_name(self) -> str | None:
@@ -60,7 +68,7 @@ def prepare(settings: RunSettings, progress: Progress, owns_output: bool = True)
     settings, model, processor, own_run = task.settings, task.model, task.processor, task.model.origin.own_run
     best_metric = _best_metric(settings, processor)
     cache, records_dir = (
-        (settings.output_dir if owns_output else scratch_folder()) / "records",
+        cache_folder(settings) if owns_output else scratch_folder() / "records",
         settings.batches.records_dir,
     )
     splits = {split: SplitRecords(split, processor, model.encoder) for split in settings.splits()}
@@ -70,8 +78,16 @@ def prepare(settings: RunSettings, progress: Progress, owns_output: bool = True)
         else records.cached(settings, cache, progress)
         for split, records in splits.items()
     }
-    num_train_steps = _count_steps(settings, len(data[Split.TRAIN].records)) if settings.do_train else 0
-    prepared = PreparedRun(settings, model, processor, data, num_train_steps, best_metric)
+    epoch = _epoch(processor, data[Split.TRAIN]) if settings.do_train else None
+    lessons = None
+    if settings.write_distill_outputs:
+        examples, records = (
+            processor.examples_to_teach(settings.inputs),
+            SplitRecords(Split.TEST, processor, model.encoder),
+        )
+        lessons = records.cached_examples("distill", examples, settings, cache, progress)
+    num_train_steps = 0 if epoch is None else _count_steps(settings, len(epoch))
+    prepared = PreparedRun(settings, model, processor, data, num_train_steps, best_metric, epoch, lessons)
 
     content = _run_file_content(prepared)
     if settings.do_train and own_run:
@@ -87,10 +103,25 @@ def prepare(settings: RunSettings, progress: Progress, owns_output: bool = True)
     return prepared
 
 
+def cache_folder(settings: RunSettings) -> Path:
+    return storage.fetch(settings.cache_dir) if settings.cache_dir else settings.output_dir / "records"
+
+
+def _epoch(processor: Processor, entry: CacheEntry) -> AnyRecords:
+    processor.take_counts(entry.counts)
+    if not isinstance(processor, Mixture):
+        return entry.records
+    shares = processor.shares_for(entry.counts)
+    _log.info(
+        "Task balance: %s.", "; ".join(f"{x} {y.copies} x at weight {y.loss_weight:.3f}" for x, y in shares.items())
+    )
+    return RepeatedRecords(entry.records, [(entry.counts[f"{x}.records"], share.copies) for x, share in shares.items()])
+
+
 def _best_metric(settings: RunSettings, processor: Processor) -> str:
     names = [*processor.metric_names(), *LOSS_NAMES]
     wanted = settings.evaluation.best_metric or names[0]
-    for name in (wanted, f"eval_{wanted}"):
+    for name in (wanted, f"eval_{wanted}", wanted.replace(".", ".eval_")):
         if name in names:
             return name
     raise InputError(f"--best_metric={wanted} is not a metric of this task. Choose from {listing(names)}.")

@@ -1,4 +1,4 @@
-"""One run of one task: prepare, train, evaluate, predict."""
+"""One run: prepare, train, evaluate, predict."""
 
 import contextlib
 import logging
@@ -9,7 +9,8 @@ from typing import Any
 import tensorflow as tf
 
 from bertune import storage
-from bertune.errors import InputError, RunError
+from bertune.data.cache import CacheEntry
+from bertune.errors import InputError, RunError, listing
 from bertune.estimator import (
     BestCheckpointKeeper,
     EvalSpec,
@@ -25,11 +26,14 @@ from bertune.pipeline.job_estimator import create_estimator, create_input_fn, cr
 from bertune.pipeline.preparation import PreparedRun, prepare
 from bertune.pipeline.progress import Progress
 from bertune.pipeline.saved_run import SavedRun, update_notes
-from bertune.pipeline.scoring import LOSS_NAMES, higher_is_better
+from bertune.pipeline.scoring import LOSS_NAMES, Evaluation
 from bertune.pipeline.settings import RunSettings
 from bertune.pipeline.train_log import TrainLogHook
+from bertune.pipeline.trials import as_trial, run_trials
 from bertune.processors import Split
-from bertune.reports.results import headline, write_eval_results
+from bertune.processors.mixture import Mixture
+from bertune.reports.results import headline, task_folder, write_eval_results
+from bertune.reports.trial_results import trial_folder, write_trial_results
 
 Results = dict[str, Any]
 
@@ -39,6 +43,18 @@ _log = logging.getLogger(__name__)
 def run(settings: RunSettings, progress: Progress | None = None) -> Results | None:
     """Returns the evaluation's results, if this process made one."""
     progress, hardware, folder = progress or Progress(), find_hardware(settings), settings.output_dir
+    if settings.trials.num_trials:
+        if SavedRun.read(folder):
+            raise InputError(f"{folder} holds a single run. Give the trials another --output_dir.")
+        return run_trials(settings, hardware, lambda trial: _run_once(trial, hardware, progress))
+    if storage.fetch(trial_folder(folder, 1) / "run.json").exists():
+        raise InputError(f"{folder} holds trials. Pass --num_trials, or --output_dir={trial_folder(folder, 1)}.")
+    evaluation = _run_once(settings, hardware, progress)
+    return evaluation.results if evaluation else None
+
+
+def _run_once(settings: RunSettings, hardware: Hardware, progress: Progress) -> Evaluation | None:
+    folder = settings.output_dir
     workers = hardware.workers
     with contextlib.ExitStack() as stack:
         stack.enter_context(_explained_exhaustion())
@@ -48,12 +64,12 @@ def run(settings: RunSettings, progress: Progress | None = None) -> Results | No
         workers.check_shared(folder, [storage.fetch(path) for path in settings.input_paths()])
         job = prepare(settings, progress, hardware.owns_output)
         workers.check_same(job.fingerprint(), "data or flags")
-        last_results = _train(job, hardware, progress) if settings.do_train else None
-        results = _report(job, hardware, progress, last_results) if hardware.reports else None
+        latest = _train(job, hardware, progress) if settings.do_train else None
+        evaluation = _report(job, hardware, progress, latest) if hardware.reports else None
         if workers.is_chief:
             storage.sync(folder)
     workers.wait_for_all()
-    return results
+    return evaluation
 
 
 @contextlib.contextmanager
@@ -71,37 +87,53 @@ def _explained_exhaustion() -> Iterator[None]:
         ) from error
 
 
-def _report(job: PreparedRun, hardware: Hardware, progress: Progress, results: Results | None) -> Results | None:
+def _report(
+    job: PreparedRun, hardware: Hardware, progress: Progress, evaluation: Evaluation | None
+) -> Evaluation | None:
     settings, checkpoint = job.settings, _checkpoint_to_use(job)
-    weights_name = checkpoint or settings.model.init_checkpoint
+    weights_name, folder = checkpoint or settings.model.init_checkpoint, settings.output_dir
 
-    def outputs(split: Split) -> Iterator[Any]:
+    def outputs(split: Split, entry: CacheEntry | None = None) -> Iterator[Any]:
         estimator = create_estimator(job, hardware, split)
-        return estimator.predict(create_input_fn(job, hardware, split), checkpoint_path=checkpoint)
+        return estimator.predict(create_input_fn(job, hardware, split, entry), checkpoint_path=checkpoint)
 
     if settings.do_eval:
         step = checkpoints.saved_step(checkpoint) if checkpoint else 0
-        if results is None or results["global_step"] != step:
-            results = {
-                **create_scorer(job, hardware, Split.DEV, progress).score(outputs(Split.DEV)),
-                "global_step": step,
-            }
-        text_keys = [*job.processor.text_metric_names(), *LOSS_NAMES, "global_step"]
-        write_eval_results(settings.output_dir, results, text_keys)
+        if evaluation is None or evaluation.results["global_step"] != step:
+            evaluation = _evaluate(job, hardware, progress, outputs(Split.DEV)).at_step(step)
+        if job.processor.adopt(evaluation.results):
+            update_notes(folder, job.processor.notes())
+        _write_results(job, evaluation)
         _log.info("Evaluated %s.", weights_name)
-        if job.processor.adopt(results):
-            update_notes(settings.output_dir, job.processor.notes())
     if settings.do_predict:
-        path = create_scorer(job, hardware, Split.TEST, progress).write_predictions(
-            outputs(Split.TEST), settings.output_dir
-        )
+        paths = create_scorer(job, hardware, Split.TEST, progress).write_predictions(outputs(Split.TEST), folder)
         count = job.data[Split.TEST].counts["examples"]
-        _log.info("Wrote %s predictions of %s to %s.", f"{count:,}", weights_name, path)
-    return results
+        _log.info("Wrote %s predictions of %s to %s.", f"{count:,}", weights_name, listing(paths))
+    if job.lessons:
+        scorer = create_scorer(job, hardware, Split.TEST, progress, job.lessons)
+        scorer.write_teacher_outputs(outputs(Split.TEST, job.lessons), folder)
+        _log.info(
+            "Wrote %s outputs for a student, which takes --teachers=%s.", f"{job.lessons.counts['examples']:,}", folder
+        )
+    return evaluation
 
 
-def _train(job: PreparedRun, hardware: Hardware, progress: Progress) -> Results | None:
-    """Returns the results of the last checkpoint, if the run evaluates."""
+def _evaluate(job: PreparedRun, hardware: Hardware, progress: Progress, outputs: Iterator[Any]) -> Evaluation:
+    results, tasks = create_scorer(job, hardware, Split.DEV, progress).score(outputs)
+    return Evaluation(results, tasks, str(job.settings.task_name), job.settings.training.seed)
+
+
+def _write_results(job: PreparedRun, evaluation: Evaluation) -> None:
+    folder, always = job.settings.output_dir, (*LOSS_NAMES, "global_step")
+    for task in evaluation.tasks:
+        write_eval_results(task_folder(folder, task.name), task.results, [*task.processor.text_metric_names(), *always])
+    if isinstance(job.processor, Mixture):
+        write_eval_results(folder, evaluation.results, [*job.processor.text_metric_names(), *always])
+        write_trial_results(folder, [as_trial(evaluation)])
+
+
+def _train(job: PreparedRun, hardware: Hardware, progress: Progress) -> Evaluation | None:
+    """Returns the evaluation of the last checkpoint, if this process made one."""
     settings, evaluation, estimator = job.settings, job.settings.evaluation, create_estimator(job, hardware)
     input_fn, hooks = create_input_fn(job, hardware, Split.TRAIN), []
     if hardware.owns_output:
@@ -114,18 +146,17 @@ def _train(job: PreparedRun, hardware: Hardware, progress: Progress) -> Results 
         estimator.train(input_fn, hooks, max_steps=job.num_train_steps)
         return None
 
-    metric, is_higher = job.best_metric, higher_is_better(job.best_metric)
+    metric, is_higher = job.best_metric, job.processor.is_score(job.best_metric)
     if hardware.owns_output and (patience := evaluation.early_stopping_patience):
         hooks.append(
             stop_if_no_improvement_hook(estimator, metric, patience, is_higher, estimator.eval_dir(job.eval_name))
         )
-    latest: Results = {}
+    latest: list[Evaluation] = []
 
     def score_fn(outputs: Iterator[Any]) -> Results:
+        latest[:] = [_evaluate(job, hardware, progress, outputs)]
         # Per-label scores would swamp the history and the summaries.
-        latest.clear()
-        latest.update(create_scorer(job, hardware, Split.DEV, progress).score(outputs))
-        return headline(latest)
+        return headline(latest[0].results)
 
     eval_spec = EvalSpec(
         create_input_fn(job, hardware, Split.DEV),
@@ -137,7 +168,7 @@ def _train(job: PreparedRun, hardware: Hardware, progress: Progress) -> Results 
         score_fn=score_fn,
     )
     results, _ = train_and_evaluate(estimator, TrainSpec(input_fn, job.num_train_steps, hooks), eval_spec)
-    return latest | results
+    return latest[0].at_step(results["global_step"]) if latest else None
 
 
 def _check_starting_point(job: PreparedRun) -> None:

@@ -1,6 +1,7 @@
 """Joins the model's outputs back to examples. Evaluation and prediction both go through here."""
 
 import itertools
+import statistics
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,8 +15,10 @@ from bertune.data.features import EXAMPLE_INDEX
 from bertune.errors import RunError
 from bertune.pipeline.progress import Progress
 from bertune.processors import Processor, TextEncoder, Window
-from bertune.processors.base import Prediction
-from bertune.reports.results import read_predictions, write_predictions
+from bertune.processors.base import Decoded, Prediction
+from bertune.processors.mixture import Joined, Mixture, by_task
+from bertune.processors.teacher_outputs import write_teacher_outputs
+from bertune.reports.results import read_predictions, task_folder, write_predictions
 
 Outputs = Iterator[Mapping[str, Any]]
 
@@ -23,8 +26,29 @@ Outputs = Iterator[Mapping[str, Any]]
 LOSS_NAMES = ("eval_loss", "loss")
 
 
-def higher_is_better(metric_name: str) -> bool:
-    return not metric_name.endswith(("loss", "mse", "error"))
+@dataclass(frozen=True)
+class Scored:
+    """One task's evaluation. `losses` has each example's sum and weight. `name` is None outside a mixture."""
+
+    name: str | None
+    processor: Processor
+    examples: list[Any]
+    predictions: list[Prediction]
+    losses: list[tuple[float, float]]
+    results: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    results: dict[str, Any]
+    tasks: list[Scored]
+    task_name: str
+    seed: int
+
+    def at_step(self, step: int) -> "Evaluation":
+        for results in (self.results, *(task.results for task in self.tasks)):
+            results["global_step"] = step
+        return self
 
 
 @dataclass(frozen=True)
@@ -35,41 +59,55 @@ class Scorer:
     progress: Progress
     is_sorted: bool
 
-    def score(self, outputs: Outputs) -> dict[str, Any]:
-        examples, predictions = [], []
-        loss_sum = weight_sum = 0.0
-        for example, windows in self._join(outputs, "Evaluating"):
+    def score(self, outputs: Outputs) -> tuple[dict[str, Any], list[Scored]]:
+        """The run's results, and each task's. A mixture's loss is the mean of its tasks'."""
+        tasks = [self._score_task(*part) for part in by_task(self.processor, self._join(outputs, "Evaluating"))]
+        if not isinstance(self.processor, Mixture):
+            return tasks[0].results, tasks
+        results = self.processor.joined_results({str(task.name): task.results for task in tasks})
+        losses = dict.fromkeys(LOSS_NAMES, statistics.fmean(task.results["eval_loss"] for task in tasks))
+        return {**results, **losses, "num_examples": sum(len(task.examples) for task in tasks)}, tasks
+
+    def _score_task(self, name: str | None, task: Processor, joined: Joined) -> Scored:
+        examples, predictions, losses = [], [], []
+        for example, windows, prediction in self._decoded(task, joined):
             examples.append(example)
-            predictions.append(self.processor.decode(example, windows, self.encoder))
-            loss_sum += sum(float(window.outputs["loss"]) for window in windows)
-            weight_sum += sum(float(window.outputs["loss_weight"]) for window in windows)
-        losses = dict.fromkeys(LOSS_NAMES, loss_sum / weight_sum if weight_sum else 0.0)
-        return {**self.processor.score(examples, predictions), **losses, "num_examples": len(examples)}
+            predictions.append(prediction)
+            loss, weight = (sum(float(window.outputs[x]) for window in windows) for x in ("loss", "loss_weight"))
+            losses.append((loss, weight))
+        loss_sum, weight_sum = map(sum, zip(*losses, strict=True))
+        results = {"eval_loss": loss_sum / weight_sum if weight_sum else 0.0, **task.score(examples, predictions)}
+        results |= {"loss": results["eval_loss"], "num_examples": len(examples)}
+        return Scored(name, task, examples, predictions, losses, results)
 
-    def write_predictions(self, outputs: Outputs, folder: Path) -> Path:
-        path = folder / "predictions.jsonl"
-        decoded = (
-            (example, windows, {"id": example.guid, **self.processor.decode(example, windows, self.encoder)})
-            for example, windows in self._join(outputs, "Predicting")
-        )
-        write_predictions(path, self.processor.keep_outputs(folder, decoded))
-        self.processor.post_process(folder, _Results(self, path))
-        return path
+    def write_predictions(self, outputs: Outputs, folder: Path) -> list[Path]:
+        paths = []
+        for name, task, joined in by_task(self.processor, self._join(outputs, "Predicting")):
+            own = task_folder(folder, name)
+            paths.append(own / "predictions.jsonl")
+            write_predictions(paths[-1], task.keep_outputs(own, self._decoded(task, joined)))
+            task.post_process(own, _Results(self, name, paths[-1]))
+            task.write_submission(folder / "glue_submission", read_predictions(paths[-1]))
+        return paths
 
-    def examples(self) -> Iterator[Any]:
-        return map(self.processor.load_example, self.entry.examples())
+    def write_teacher_outputs(self, outputs: Outputs, folder: Path) -> None:
+        for name, task, joined in by_task(self.processor, self._join(outputs, "Predicting for students")):
+            results = ((example, prediction) for example, _, prediction in self._decoded(task, joined))
+            write_teacher_outputs(task_folder(folder, name), task.describe(), results)
 
-    def _join(self, outputs: Outputs, title: str) -> Iterator[tuple[Any, list[Window]]]:
+    def _decoded(self, task: Processor, joined: Joined) -> Iterator[Decoded]:
+        return ((x, windows, {"id": x.guid, **task.decode(x, windows, self.encoder)}) for x, windows in joined)
+
+    def _join(self, outputs: Outputs, title: str) -> Joined:
         """Each example with its windows. The strict zips mean that no row can go missing unnoticed."""
         real_outputs = self._counted(outputs, title)
         if self.is_sorted:
             real_outputs = plan.in_file_order(real_outputs, self.entry.records.lengths)
         windows = itertools.starmap(Window, zip(self.entry.records, real_outputs, strict=True))
         groups = itertools.groupby(windows, key=lambda window: window.record[EXAMPLE_INDEX.name])
-        for example, (_, group) in zip(self.examples(), groups, strict=True):
+        for example, (_, group) in zip(map(self.processor.load_example, self.entry.examples()), groups, strict=True):
             own = list(group)
-            if any(np.isnan(window.outputs["loss"]) for window in own):
-                raise RunError(f"The model's output for {example.guid!r} is NaN, so its weights are damaged.")
+            check_not_nan(example, own)
             yield example, own
 
     def _counted(self, outputs: Outputs, title: str) -> Outputs:
@@ -81,12 +119,27 @@ class Scorer:
         self.progress.finish()
 
 
+def check_not_nan(example: Any, windows: list[Window]) -> None:
+    if any(np.isnan(window.outputs["loss"]) for window in windows):
+        raise RunError(f"The model's output for {example.guid!r} is NaN, so its weights are damaged.")
+
+
+def own_examples(processor: Processor, entry: CacheEntry, name: str | None) -> Iterator[Any]:
+    """Those of one task."""
+    examples = map(processor.load_example, entry.examples())
+    if isinstance(processor, Mixture):
+        return (processor.own_example(example) for example in examples if example.task == name)
+    return examples
+
+
 @dataclass(frozen=True)
 class _Results:
     """(example, prediction) pairs, read from disk anew at each iteration."""
 
     scorer: Scorer
+    name: str | None
     predictions_file: Path
 
     def __iter__(self) -> Iterator[tuple[Any, Prediction]]:
-        return zip(self.scorer.examples(), read_predictions(self.predictions_file), strict=True)
+        examples = own_examples(self.scorer.processor, self.scorer.entry, self.name)
+        return zip(examples, read_predictions(self.predictions_file), strict=True)

@@ -9,6 +9,7 @@ from bertune import storage, tpu_runtime
 from bertune.processors.inputs import Split, TaskInputs
 
 DEFAULT_TPU_CORES = 8
+DEFAULT_WEIGHT_DECAY = 0.01
 PRECISIONS = ("float32", "bfloat16", "float16")
 # The compiler's name for a small slice of each, and the GiB of memory that one replica has.
 TPU_TYPES = {"v4": ("v4:2x2x1", 32), "v5e": ("v5e:2x2", 16), "v5p": ("v5p:2x2x1", 95), "v6e": ("v6e:2x2", 32)}
@@ -43,14 +44,39 @@ class TrainingSettings:
     num_train_epochs: float = 3.0
     num_train_steps: int | None = None
     warmup_proportion: float = 0.1
+    num_warmup_steps: int | None = None
+    optimizer: str | None = None
+    weight_decay_rate: float | None = None
+    lr_decay: float | None = None
     decay_type: str = "polynomial"
     decay_steps: int = 1000
     decay_rate: float = 0.99
     staircase: bool = True
     seed: int = 12345
+    data_seed: int | None = None
     save_checkpoints_steps: int = 1000
     keep_checkpoint_max: int = 5
     log_every_n_steps: int = 10
+
+    @property
+    def seed_of_data(self) -> int:
+        return self.seed if self.data_seed is None else self.data_seed
+
+
+@dataclass(frozen=True)
+class TrialSettings:
+    num_trials: int | None = None
+    n_writes_test: int | None = None
+    n_writes_distill: int | None = None
+
+
+@dataclass(frozen=True)
+class NamedTask:
+    """One task of a mixture, with the flags that are its own."""
+
+    name: str
+    task_name: str
+    inputs: TaskInputs
 
 
 @dataclass(frozen=True)
@@ -95,6 +121,11 @@ class RunSettings:
     training: TrainingSettings = TrainingSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
     devices: DeviceSettings = DeviceSettings()
+    trials: TrialSettings = TrialSettings()
+    write_distill_outputs: bool = False
+    cache_dir: Path | None = None
+    tasks_file: Path | None = None
+    tasks: tuple[NamedTask, ...] = dataclasses.field(default=(), metadata={"is_flag": False})
 
     def splits(self) -> list[Split]:
         wanted = {Split.TRAIN: self.do_train, Split.DEV: self.do_eval, Split.TEST: self.do_predict}
@@ -102,12 +133,13 @@ class RunSettings:
 
     def input_paths(self) -> list[Path]:
         """The files and folders that flags name, but for the checkpoint and `output_dir`."""
-        groups = (self.inputs, self.inputs.options, self.model, self.batches)
+        inputs = [self.inputs, *(task.inputs for task in self.tasks)]
+        groups = (*inputs, *(own.options for own in inputs), self.model, self.batches)
         return [value for group in groups for value in vars(group).values() if isinstance(value, Path)]
 
     def by_flag(self) -> dict[str, Any]:
         """Flag name -> JSON value."""
-        return _flattened(dataclasses.asdict(self))
+        return _flattened({name: x for name, x in dataclasses.asdict(self).items() if name != "tasks"})
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import inspect
 import itertools
 import logging
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,15 +14,14 @@ import bertune
 from bertune import storage
 from bertune.data.cache import CacheEntry, Fields, cached_records
 from bertune.data.data_ids import ID_LIMIT, DataIDManager
-from bertune.data.features import EXAMPLE_INDEX, SECOND_START, TEXT_FEATURES, Feature, Record
+from bertune.data.features import EXAMPLE_INDEX, SECOND_START, TEXT_FEATURES, Feature, Record, of_task, prefixed
 from bertune.errors import InputError
 from bertune.pipeline.progress import Progress
 from bertune.pipeline.settings import RunSettings
-from bertune.processors import Processor, Split, TextEncoder
+from bertune.processors import Featurized, Processor, Split, TextEncoder
+from bertune.processors.mixture import Mixture, tasks_of
 
 _CHUNK_EXAMPLES = 1024
-# [CLS] and [SEP].
-_EMPTY_RECORD_TOKENS = 2
 _WORRYING_UNKNOWN_SHARE = 0.05
 
 _log = logging.getLogger(__name__)
@@ -43,7 +42,13 @@ class SplitRecords:
 
     def model_features(self) -> tuple[Feature, ...]:
         second = (SECOND_START,) if self.processor.inputs_per_record(self.split) == 2 else ()
-        return (*TEXT_FEATURES, *second, *self.processor.create_head().label_features)
+        head = self.processor.create_head()
+        return (
+            *TEXT_FEATURES,
+            *second,
+            *head.label_features,
+            *(head.training_features if self.split is Split.TRAIN else ()),
+        )
 
     def stored_features(self) -> tuple[Feature, ...]:
         return (*self.model_features(), EXAMPLE_INDEX)
@@ -56,7 +61,7 @@ class SplitRecords:
 
     def recipe(self) -> dict[str, Any]:
         """All that shapes records besides the examples, the code of the processor's classes included."""
-        modules = (inspect.getmodule(cls) for cls in type(self.processor).__mro__)
+        modules = (inspect.getmodule(cls) for task in self.processor.inner_processors() for cls in type(task).__mro__)
         files = {Path(file) for module in modules if (file := getattr(module, "__file__", None))}
         package = Path(bertune.__file__).parent
         files |= {file for part in ("processors", "tokenization") for file in package.glob(f"{part}/*.py")}
@@ -79,31 +84,40 @@ class SplitRecords:
                     raise ValueError(f"{type(processor).__name__}.featurize gave no record for {example.guid!r}.")
                 for record in featurized.records:
                     record_ids.take()
-                    self._count_tokens(record, counts)
                     yield {**record, EXAMPLE_INDEX.name: self.ids.start + counts["examples"]}
-                counts["examples"] += 1
-                counts["empty"] += (
-                    processor.reads_text and len(featurized.records[0]["input_ids"]) <= _EMPTY_RECORD_TOKENS
-                )
-                counts["truncated"] += featurized.truncated
-                if featurized.counts:
-                    counts.update(featurized.counts)
+                own = self._counts(featurized)
+                counts.update(own)
+                if featurized.task:
+                    counts.update(prefixed(featurized.task, own))
             progress.advance(len(chunk))
         progress.finish()
 
     def cached(self, settings: RunSettings, cache: Path, progress: Progress) -> CacheEntry:
-        entry = cached_records(
-            cache,
-            self.split.value,
-            map(vars, self.processor.read_examples(self.split, settings.inputs)),
-            self.recipe(),
-            self.stored_features(),
-            lambda examples, counts: self.convert(examples, counts, progress),
-            reuse=settings.batches.data_converted,
-        )
-        self.check_not_empty(entry.counts["examples"], settings)
+        examples = self.processor.read_examples(self.split, settings.inputs)
+        entry = self.cached_examples(self.split.value, examples, settings, cache, progress)
         self.report(entry.counts, entry.reused)
         return entry
+
+    def cached_examples(
+        self, name: str, examples: Iterable[Any], settings: RunSettings, cache: Path, progress: Progress
+    ) -> CacheEntry:
+        entry = cached_records(
+            *(cache, name, map(vars, examples), self.recipe(), self.stored_features()),
+            convert=lambda fields, counts: self.convert(fields, counts, progress),
+            reuse=settings.batches.data_converted,
+            facts=lambda counts: self._sizes(str(settings.task_name), counts),
+        )
+        self.check_not_empty(entry.counts["examples"], settings)
+        return entry
+
+    def _sizes(self, task_name: str, counts: collections.Counter[str]) -> dict[str, Any]:
+        """BAM's `.metadata`: the records of an epoch, copies included."""
+        task, sizes = self.processor, {task_name: counts["records"]}
+        if isinstance(task, Mixture):
+            sizes = {name: counts[f"{name}.records"] for name in task.members}
+            if self.split is Split.TRAIN:
+                sizes = {name: sizes[name] * share.copies for name, share in task.shares_for(counts).items()}
+        return {"n_examples": sum(sizes.values()), "sizes": sizes}
 
     def check_not_empty(self, examples: int, settings: RunSettings) -> None:
         if not examples:
@@ -118,14 +132,19 @@ class SplitRecords:
         self.processor.write_padded(path, self.split, pairs, self.encoder, DataIDManager(self.ids.start, self.ids.stop))
 
     def report(self, counts: collections.Counter[str], is_reused: bool) -> None:
-        title, unknown_share = self.split.title, counts["unknown_tokens"] / max(counts["tokens"], 1)
+        for name, task in tasks_of(self.processor).items():
+            own = counts if name is None else collections.Counter(of_task(name, counts))
+            self._report_task(f"{name} {self.split.title}" if name else self.split.title, task, own, is_reused)
+
+    def _report_task(self, title: str, task: Processor, counts: collections.Counter[str], is_reused: bool) -> None:
+        unknown_share = counts["unknown_tokens"] / max(counts["tokens"], 1)
         windows = f" in {counts['records']:,} windows" if counts["records"] != counts["examples"] else ""
         _log.info(
             "%s: %s examples%s, %s truncated to %d tokens, %.2f%% unknown tokens%s.",
             *(title, f"{counts['examples']:,}", windows, f"{counts['truncated']:,}", self.encoder.max_seq_length),
             *(100 * unknown_share, " (cached)" if is_reused else ""),
         )
-        for name, meaning in self.processor.counted.items():
+        for name, meaning in task.counted.items():
             if counts[name]:
                 _log.info("%s: %s %s.", title, f"{counts[name]:,}", meaning)
         if counts["empty"]:
@@ -137,8 +156,12 @@ class SplitRecords:
                 *(100 * unknown_share, title),
             )
 
-    def _count_tokens(self, record: Record, counts: collections.Counter[str]) -> None:
-        ids = record["input_ids"][: sum(record["input_mask"])] if "input_mask" in record else record["input_ids"]
-        counts["records"] += 1
-        counts["tokens"] += len(ids) - ids.count(self.encoder.cls_id) - ids.count(self.encoder.sep_id)
-        counts["unknown_tokens"] += ids.count(self.encoder.unknown_id)
+    def _counts(self, featurized: Featurized) -> dict[str, Any]:
+        encoder, records, tokens, unknown = self.encoder, featurized.records, 0, 0
+        for record in records:
+            ids = record["input_ids"][: sum(record["input_mask"])] if "input_mask" in record else record["input_ids"]
+            tokens += len(ids) - sum(map(ids.count, {encoder.cls_id, encoder.sep_id}))
+            unknown += ids.count(encoder.unknown_id)
+        is_empty = self.processor.reads_text and not tokens
+        counts = {"examples": 1, "records": len(records), "tokens": tokens, "unknown_tokens": unknown}
+        return {**counts, "empty": int(is_empty), "truncated": int(featurized.truncated), **(featurized.counts or {})}

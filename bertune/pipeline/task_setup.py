@@ -8,12 +8,15 @@ from typing import Any
 from bertune import storage
 from bertune.errors import InputError, listing
 from bertune.modeling.weights import classifier_outputs
+from bertune.pipeline.mixture_setup import create_mixture
 from bertune.pipeline.model_source import ModelSource, Origin, find_model, find_origin
-from bertune.pipeline.saved_run import SavedRun
+from bertune.pipeline.saved_run import SavedRun, changes
 from bertune.pipeline.settings import RunSettings
 from bertune.pipeline.shards import Shards
 from bertune.processors import Processor, TaskSetup, TextEncoder, create_processor, published
-from bertune.processors.registry import is_dotted_path
+from bertune.processors.mixture import HEAD_NAME, Mixture
+from bertune.processors.registry import are_one_task, is_dotted_path
+from bertune.processors.student import as_student
 
 _log = logging.getLogger(__name__)
 
@@ -30,7 +33,9 @@ class ReadyTask:
         """Arguments of `model_fn_builder`. A head of the right shape that was trained for other labels is no start."""
         origin, task = self.model.origin, self.processor.describe()
         if origin.parent_run:
-            return {"load_head": origin.parent_run.task == task}
+            members = origin.parent_run.task.get("tasks", {})
+            own = [x for x in members if members[x] == task and are_one_task(x, self.settings.task_name or "")]
+            return {"head_of": own[0]} if own else {"load_head": not changes(origin.parent_run.task, task)}
         if origin.published is None or not (labels := task.get("labels") or task.get("tags")):
             return {}
         order = origin.published.order_for(labels, is_trusted=not self.settings.do_train)
@@ -45,8 +50,7 @@ def set_up_task(settings: RunSettings) -> ReadyTask:
     trained_by = origin.own_run or (None if settings.do_train else origin.parent_run)
     # What the task was last set up by, and so what stands in for the flags that are left out.
     earlier = (shards or trained_by) if settings.do_train else (trained_by or shards)
-    task_name = _task_name(settings, earlier, origin)
-    processor = create_processor(task_name)
+    task_name, processor = _create_task(settings, earlier, origin)
     lengths_from = shards or (None if settings.do_train else origin.own_run or origin.parent_run)
     model = find_model(settings, origin, lengths_from.settings if lengths_from else None, processor.default_length)
     _refuse_unused_options(settings, task_name, processor, model.encoder)
@@ -59,6 +63,25 @@ def set_up_task(settings: RunSettings) -> ReadyTask:
     return task
 
 
+def _create_task(settings: RunSettings, earlier: SavedRun | Shards | None, origin: Origin) -> tuple[str, Processor]:
+    was_mixture = earlier is not None and earlier.task.get("head") == HEAD_NAME
+    if was_mixture or settings.tasks or "," in (settings.task_name or ""):
+        mixture = create_mixture(settings, _in_order(earlier) if earlier and was_mixture else None)
+        # Those of a file are known by their names there.
+        names = [
+            x.name if settings.tasks or not is_dotted_path(x.task_name) else x.task_name
+            for x in mixture.members.values()
+        ]
+        return ",".join(names), mixture
+    name = _task_name(settings, earlier, origin)
+    return name, as_student(create_processor(name), name.lower(), settings.inputs.options)
+
+
+def _in_order(earlier: SavedRun | Shards) -> dict[str, Any]:
+    notes = earlier.content["notes"]
+    return {name: notes["task_notes"][name] for name in notes["task_order"]}
+
+
 def _task_setup(settings: RunSettings, model: ModelSource, earlier: SavedRun | Shards | None) -> TaskSetup:
     origin, inputs = model.origin, settings.inputs
     saved = {**earlier.task, **earlier.content["notes"]} if earlier else None
@@ -69,7 +92,14 @@ def _task_setup(settings: RunSettings, model: ModelSource, earlier: SavedRun | S
     reads_files = settings.batches.records_dir is None
     is_published = origin.pretrained is not None and origin.pretrained.is_safetensors
     return TaskSetup(
-        *(inputs, model.encoder, saved, settings.do_train and reads_files, settings.do_eval, settings.training.seed),
+        *(
+            inputs,
+            model.encoder,
+            saved,
+            settings.do_train and reads_files,
+            settings.do_eval,
+            settings.training.seed_of_data,
+        ),
         checkpoint_outputs=outputs,
         reads_files=reads_files,
         is_original=not (settings.do_train or origin.own_run or origin.parent_run or is_published),
@@ -99,6 +129,10 @@ def _task_name(settings: RunSettings, earlier: SavedRun | Shards | None, origin:
 def _refuse_unused_options(settings: RunSettings, task_name: str, processor: Processor, encoder: TextEncoder) -> None:
     if unused := [f"--{name}" for name in settings.inputs.given_options() if name not in processor.options]:
         raise InputError(f"The task {task_name} does not take {listing(unused)}. Leave that out, or change the task.")
+    if settings.write_distill_outputs and not processor.can_teach:
+        raise InputError(f"The task {task_name} has no answer for a whole text. Leave out --write_distill_outputs.")
+    if settings.batches.write_padded_records and isinstance(processor, Mixture):
+        raise InputError("Padded records are written for one task at a time. Leave out --write_padded_records.")
     if settings.model.sliding_windows is False and processor.always_windows:
         raise InputError(f"The task {task_name} always uses windows, so that no word is lost. Leave out that flag.")
     if settings.model.doc_stride and not (processor.always_windows or encoder.sliding_windows):

@@ -20,11 +20,15 @@ Prediction = dict[str, Any]
 
 
 class Featurized(NamedTuple):
-    """An example's records: one, or one for each window of a long text. `counts` are named in `Processor.counted`."""
+    """An example's records: one, or one for each window of a long text. `counts` are named in `Processor.counted`.
+
+    `task` is set by a mixture.
+    """
 
     records: Sequence[Record]
     truncated: bool = False
-    counts: Mapping[str, int] | None = None
+    counts: Mapping[str, float] | None = None
+    task: str | None = None
 
 
 class Window(NamedTuple):
@@ -50,6 +54,7 @@ class Processor(abc.ABC):
     default_length = DEFAULT_MAX_SEQ_LENGTH
     # What `featurize` counts, by name, and the words that follow each count in the log.
     counted: Mapping[str, str] = {}
+    scores_are_percentages = False
 
     def prepare(self, setup: TaskSetup) -> None:  # noqa: B027
         """Is called before anything else."""
@@ -73,6 +78,30 @@ class Processor(abc.ABC):
     def adopt(self, results: Mapping[str, float]) -> bool:
         """Takes what was tuned on dev from the final results. True if `notes` are to be saved again."""
         return False
+
+    def take_counts(self, counts: Mapping[str, float]) -> None:  # noqa: B027
+        """Is given what was counted in the training set, before the head that trains on it is made."""
+
+    def vary(self, record: Record, key: int) -> Record:
+        """A training record as one step sees it, of the same length. `key` is random, and the same after a resume."""
+        return record
+
+    def inner_processors(self) -> list["Processor"]:
+        """Those whose code shapes the records."""
+        return [self]
+
+    @property
+    def can_teach(self) -> bool:
+        return False
+
+    def examples_to_teach(self, inputs: TaskInputs) -> Iterable[Any]:
+        """Those for which `--write_distill_outputs` writes the model's outputs."""
+        return self.read_examples(Split.TRAIN, inputs)
+
+    @staticmethod
+    def is_score(metric_name: str) -> bool:
+        """Whether higher is better."""
+        return not metric_name.endswith(("loss", "mse", "error", "perplexity"))
 
     @abc.abstractmethod
     def describe(self) -> dict[str, Any]:
@@ -112,6 +141,9 @@ class Processor(abc.ABC):
 
     def post_process(self, output_dir: Path, results: Iterable[tuple[Any, Prediction]]) -> None:  # noqa: B027
         """Writes the task's own files from (example, prediction) pairs. `results` can be iterated more than once."""
+
+    def write_submission(self, folder: Path, predictions: Iterable[Prediction]) -> None:  # noqa: B027
+        """Writes the task's file for GLUE's leaderboard, if it has one."""
 
     def keep_outputs(self, output_dir: Path, decoded: Iterator[Decoded]) -> Iterator[Prediction]:
         """Passes each prediction on. A task can write here what is too large for `predictions.jsonl`."""

@@ -1,5 +1,6 @@
 """The GLUE tasks and XNLI."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +10,7 @@ from bertune import metrics, storage
 from bertune.data.data_ids import is_record_file
 from bertune.data.read_options import ReadOptions
 from bertune.errors import InputError
+from bertune.processors.base import Prediction
 from bertune.processors.glue_files import Columns, Layout, Row, read_rows
 from bertune.processors.inputs import READING_OPTIONS, Split, TaskInputs
 from bertune.processors.original import DataProcessor, call_getter, checked_examples
@@ -30,7 +32,9 @@ class _GlueProcessor(OneAnswerProcessor, DataProcessor):
 
     options = READING_OPTIONS - {"header"}
     reads_padded_records = True
+    is_symmetric: bool | None = False
     layout: Layout
+    submission_name: str | None = None
     file_names: Mapping[Split, str] = {Split.TRAIN: "train.tsv", Split.DEV: "dev.tsv", Split.TEST: "test.tsv"}
 
     def read_examples(self, split: Split, inputs: TaskInputs) -> Iterable[InputExample]:
@@ -41,6 +45,12 @@ class _GlueProcessor(OneAnswerProcessor, DataProcessor):
         return (
             self.read_record_file(path, split) if is_record_file(path) else self._read_file(path, split, inputs.reading)
         )
+
+    def write_submission(self, folder: Path, predictions: Iterable[Prediction]) -> None:
+        if self.submission_name:
+            answers = (x["label"] if "label" in x else f"{min(max(x['value'], 0), 5):.3f}" for x in predictions)
+            lines = (f"{index}\t{answer}" for index, answer in enumerate(answers))
+            storage.write_lines(folder / f"{self.submission_name}.tsv", itertools.chain(["index\tprediction"], lines))
 
     def get_train_examples(self, data_dir: str) -> list[InputExample]:
         return self._read_list(data_dir, Split.TRAIN)
@@ -84,6 +94,7 @@ class _GlueClassifier(_GlueProcessor, ClassificationProcessor):
 class ColaProcessor(_GlueClassifier):
     """Grammatical acceptability."""
 
+    submission_name = "CoLA"
     layout = Layout(("sentence",), "label", Columns((3,), 1), Columns((1,)), labelled_has_header=False)
     metric_functions: Mapping[str, Metric] = {
         "eval_mcc": metrics.matthews_correlation,
@@ -95,6 +106,7 @@ class ColaProcessor(_GlueClassifier):
 class Sst2Processor(_GlueClassifier):
     """Sentiment of film reviews."""
 
+    submission_name = "SST-2"
     layout = Layout(("sentence",), "label", Columns((0,), 1), Columns((1,)))
 
 
@@ -102,6 +114,8 @@ class Sst2Processor(_GlueClassifier):
 class MrpcProcessor(_GlueClassifier):
     """Paraphrases in news."""
 
+    submission_name = "MRPC"
+    is_symmetric = True
     layout = Layout(("#1 string", "#2 string"), "quality", Columns((3, 4), 0), Columns((3, 4)))
     metric_functions = _ACCURACY_AND_F1
 
@@ -110,6 +124,8 @@ class MrpcProcessor(_GlueClassifier):
 class QqpProcessor(_GlueClassifier):
     """Duplicate questions."""
 
+    submission_name = "QQP"
+    is_symmetric = None
     layout = Layout(("question1", "question2"), "is_duplicate", Columns((3, 4), 5), Columns((1, 2)))
     metric_functions = _ACCURACY_AND_F1
 
@@ -118,6 +134,8 @@ class QqpProcessor(_GlueClassifier):
 class StsbProcessor(_GlueProcessor, RegressionProcessor):
     """Similarity from 0 to 5."""
 
+    submission_name = "STS-B"
+    is_symmetric = True
     layout = Layout(_SENTENCES, "score", Columns((-3, -2), -1), Columns((-2, -1)))
     scale = 5.0
 
@@ -126,6 +144,7 @@ class StsbProcessor(_GlueProcessor, RegressionProcessor):
 class QnliProcessor(_GlueClassifier):
     """Whether a sentence answers a question."""
 
+    submission_name = "QNLI"
     layout = Layout(("question", "sentence"), "label", Columns((1, 2), 3), Columns((1, 2)))
     label_names = ("entailment", "not_entailment")
 
@@ -134,6 +153,7 @@ class QnliProcessor(_GlueClassifier):
 class RteProcessor(_GlueClassifier):
     """Textual entailment."""
 
+    submission_name = "RTE"
     layout = Layout(_SENTENCES, "label", Columns((1, 2), 3), Columns((1, 2)))
     label_names = ("entailment", "not_entailment")
 
@@ -142,6 +162,7 @@ class RteProcessor(_GlueClassifier):
 class WnliProcessor(_GlueClassifier):
     """Winograd schemas as entailment."""
 
+    submission_name = "WNLI"
     layout = RteProcessor.layout
 
 
@@ -149,6 +170,7 @@ class WnliProcessor(_GlueClassifier):
 class MnliProcessor(_GlueClassifier):
     """Entailment, scored on the genres of the training set."""
 
+    submission_name: str | None = "MNLI-m"
     layout = Layout(_SENTENCES, "gold_label", Columns((8, 9), -1), Columns((8, 9)))
     label_names = ("contradiction", "entailment", "neutral")
     file_names: Mapping[Split, str] = {
@@ -162,6 +184,7 @@ class MnliProcessor(_GlueClassifier):
 class MnliMismatchedProcessor(MnliProcessor):
     """MNLI, scored on other genres."""
 
+    submission_name = "MNLI-mm"
     file_names: Mapping[Split, str] = {
         Split.TRAIN: "train.tsv",
         Split.DEV: "dev_mismatched.tsv",
@@ -173,6 +196,7 @@ class MnliMismatchedProcessor(MnliProcessor):
 class DiagnosticProcessor(MnliProcessor):
     """MNLI, predicting GLUE's diagnostic set."""
 
+    submission_name = "AX"
     layout = replace(MnliProcessor.layout, unlabelled=Columns((1, 2)))
     file_names: Mapping[Split, str] = {**MnliProcessor.file_names, Split.TEST: "diagnostic.tsv"}
 
@@ -182,6 +206,7 @@ class XnliProcessor(MnliProcessor):
     """Entailment in one language: Chinese, as in the original, unless a subclass sets `language`."""
 
     language = "zh"
+    submission_name = None
     layout = Layout(_SENTENCES, "gold_label", Columns((6, 7), 1), Columns((6, 7)))
     _train_layout = Layout(("premise", "hypo"), "label", Columns((0, 1), 2), Columns((0, 1)))
 

@@ -75,6 +75,13 @@ class TaskOptions:
     score_cut: float | None = None
     top_k: int | None = None
     stack_vectors: int | None = None
+    task_weight_exponent: float | None = None
+    dataset_multiples: bool | None = None
+    double_unordered: bool | None = None
+    teachers: str | None = None
+    teacher_annealing: bool | None = None
+    distill_weight: float | None = None
+    unlabelled_file: Path | None = None
 
 
 @dataclass(frozen=True)

@@ -41,6 +41,7 @@ class OpenQaProcessor(Processor):
     options = frozenset({*_DEFAULTS, "encoding"})
     always_windows = True
     default_length = 300
+    scores_are_percentages = True
     counted: Mapping[str, str] = {
         "unsampled": "windows without an answer are left out, to balance those with one",
         "extra_spans": "candidate spans are past --max_n_answers in their windows",

@@ -84,7 +84,7 @@ class OwnDataProcessor(Processor):
         held_out = self._held_out
         is_carved = held_out is not None and split is Split.DEV and self.find_file(split, inputs) is None
         source = Split.TRAIN if is_carved else split
-        for index, (place, example) in enumerate(self.read_file(self._file(source), source)):
+        for index, (place, example) in enumerate(self.read_file(self._file(source, inputs), source)):
             if source is Split.TRAIN and held_out is not None and held_out[index : index + 1].any() != is_carved:
                 continue
             if example.guid is None:
@@ -112,8 +112,7 @@ class OwnDataProcessor(Processor):
         given = self.setup.inputs.options.allow_unseen_labels
         return self.allows_unseen_labels if given is None else given
 
-    def _file(self, split: Split) -> Path:
-        inputs = self.setup.inputs
+    def _file(self, split: Split, inputs: TaskInputs) -> Path:
         path = self.find_file(split, inputs)
         if path is None and split is Split.TRAIN and self._plan and not self.setup.is_training:
             return storage.local_path(self._plan["train_file"])
@@ -148,7 +147,7 @@ class OwnDataProcessor(Processor):
                 )
             self.learn(iter(()))
             return
-        path, digest = self._file(Split.TRAIN), hashlib.sha256()
+        path, digest = self._file(Split.TRAIN, setup.inputs), hashlib.sha256()
         strata = array.array("i")
         numbers: dict[Hashable, int] = {}
 

@@ -39,6 +39,11 @@ def task_names() -> list[str]:
     return sorted(_main_names)
 
 
+def are_one_task(first: str, second: str) -> bool:
+    """Whether two names differ only in spelling, or are aliases."""
+    return _classes.get(_key(first), _key(first)) == _classes.get(_key(second), _key(second))
+
+
 def is_dotted_path(task_name: str) -> bool:
     return ":" in task_name or "." in task_name
 

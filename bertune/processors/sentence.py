@@ -63,6 +63,13 @@ def decode_label(labels: LabelSet, windows: Sequence[Window]) -> Prediction:
 class SentenceProcessor(Processor):
     """A task with one answer for a whole `InputExample`. With sliding windows, each window is given its label."""
 
+    # Whether a pair means the same when swapped. With None, the user may say so.
+    is_symmetric: bool | None = None
+
+    @property
+    def can_teach(self) -> bool:
+        return True
+
     @abc.abstractmethod
     def target(self, label: Any) -> Any:
         """The value of the feature `label_ids`; a placeholder for None."""

@@ -43,6 +43,7 @@ class SquadProcessor(Processor):
     options = frozenset({*_DEFAULTS, "score_padding", "verbose_logging", "encoding"})
     always_windows = True
     default_length = 384
+    scores_are_percentages = True
     counted: Mapping[str, str] = {
         "repaired": "answers were not at their offsets, and were found elsewhere",
         "unreachable": "answers lie whole in no window, and cannot be learned or found",

@@ -28,11 +28,16 @@ def headline(results: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in results.items() if "/" not in name}
 
 
+def task_folder(folder: Path, name: str | None) -> Path:
+    """Where one task's files are. `name` is None outside a mixture."""
+    return folder if name is None else folder / "tasks" / name
+
+
 def write_eval_results(folder: Path, results: Mapping[str, float], text_keys: Collection[str]) -> None:
     """Writes all results to `eval_results.json`, and those named in `text_keys` to `eval_results.txt`."""
     rounded = {key: value if isinstance(value, int) else short_float(value) for key, value in results.items()}
     storage.write_json(folder / "eval_results.json", rounded)
-    storage.write_lines(folder / "eval_results.txt", [f"{key} = {rounded[key]}" for key in sorted(text_keys)])
+    storage.write_lines(folder / "eval_results.txt", [f"{key} = {rounded[key]}" for key in sorted(set(text_keys))])
 
 
 def write_predictions(path: Path, predictions: Iterable[Mapping[str, Any]]) -> None:

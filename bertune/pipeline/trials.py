@@ -1,0 +1,70 @@
+"""`--num_trials`: one run several times, each with a seed and a folder of its own."""
+
+import contextlib
+import dataclasses
+import gc
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from bertune import storage
+from bertune.pipeline.hardware import Hardware
+from bertune.pipeline.scoring import Evaluation, Scored
+from bertune.pipeline.settings import RunSettings
+from bertune.reports.trial_results import TaskResults, Trial, trial_folder, write_trial_results
+
+_log = logging.getLogger(__name__)
+
+
+def run_trials(
+    settings: RunSettings, hardware: Hardware, run_one: Callable[[RunSettings], Evaluation | None]
+) -> dict[str, Any] | None:
+    """Returns each metric's mean and deviation. A finished trial is checked and scored again, and trains no step."""
+    count, trials, summary = settings.trials.num_trials or 1, [], {}
+    with storage.exclusive_use(settings.output_dir) if hardware.owns_output else contextlib.nullcontext():
+        for number in range(1, count + 1):
+            _log.info("Trial %d of %d.", number, count)
+            if evaluation := run_one(_trial_settings(settings, number)):
+                trials.append(as_trial(evaluation))
+                summary = write_trial_results(settings.output_dir, trials)
+            # A model's graph refers to itself, and so its weights would wait long for the collector.
+            gc.collect()
+    return {
+        f"{task}.{metric}{ending}": spread[part]
+        for task, metrics in summary.items()
+        for metric, spread in metrics.items()
+        for part, ending in (("mean", ""), ("std", "_std"))
+        if metric.startswith("eval_") and spread[part] is not None
+    } or None
+
+
+def _trial_settings(settings: RunSettings, number: int) -> RunSettings:
+    training, trials = settings.training, settings.trials
+    return dataclasses.replace(
+        settings,
+        output_dir=trial_folder(settings.output_dir, number),
+        cache_dir=settings.cache_dir or settings.output_dir / "records",
+        do_predict=settings.do_predict and number <= (trials.n_writes_test or number),
+        write_distill_outputs=settings.write_distill_outputs and number <= (trials.n_writes_distill or 1),
+        training=dataclasses.replace(
+            training, seed=(training.seed + number - 1) % 2**31, data_seed=training.seed_of_data
+        ),
+        trials=type(trials)(),
+    )
+
+
+def as_trial(evaluation: Evaluation) -> Trial:
+    tasks = {task.name or evaluation.task_name: TaskResults(task.results, _brief(task)) for task in evaluation.tasks}
+    return Trial(evaluation.seed, tasks)
+
+
+def _brief(scored: Scored) -> dict[str, float]:
+    """Scores are percentages, and a squared error is on the scale of training."""
+    task, listed = scored.processor, scored.processor.text_metric_names()
+    first = task.metric_names()[0]
+    brief = {}
+    for metric in (*(listed if first in listed else [first]), "eval_loss"):
+        factor = 100 if task.is_score(metric) and not task.scores_are_percentages else 1
+        scale = task.describe().get("scale", 1) if metric == "eval_mse" else 1
+        brief[metric.removeprefix("eval_")] = scored.results[metric] * factor / scale**2
+    return brief
