@@ -9,11 +9,13 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import pytest
 import tensorflow as tf
 
 from bertune.cli import run_flags
 from bertune.data.padded_records import read_examples
-from bertune.modeling import BertConfig, BertModel
+from bertune.modeling import BertConfig, BertModel, GroverConfig
+from bertune.modeling.decoder import DecoderWeights
 from bertune.processors import TaskSetup, TextEncoder, create_processor
 from bertune.tokenization import FullTokenizer
 
@@ -56,6 +58,12 @@ def read_checkpoint(prefix):
 
 def write_model(folder, **changes):
     config = small_config(**changes)
+    return _write_variables(
+        folder, config, "bert_config.json", lambda: BertModel(config, False, tf.zeros([1, 4], tf.int32), scope="bert")
+    )
+
+
+def _write_variables(folder, config, config_name, create):
     tensors = {}
 
     def record(next_creator, **arguments):
@@ -64,9 +72,9 @@ def write_model(folder, **changes):
 
     tf.random.set_seed(0)
     with tf.variable_creator_scope(record):
-        BertModel(config, False, tf.zeros([1, 4], tf.int32), scope="bert")
+        create()
     folder.mkdir(exist_ok=True)
-    (folder / "bert_config.json").write_text(config.to_json_string())
+    (folder / config_name).write_text(config.to_json_string())
     write_lines(folder / "vocab.txt", VOCAB)
     return write_checkpoint(folder / "bert_model.ckpt", {name: value.numpy() for name, value in tensors.items()})
 
@@ -159,3 +167,17 @@ def prepared(task, is_evaluating=False, max_seq_length=32, **flags):
     processor = create_processor(task)
     processor.prepare(TaskSetup(inputs(**flags), encoder(max_seq_length), None, True, is_evaluating))
     return processor
+
+
+def write_decoder(folder, architecture="grover", **changes):
+    """A small left-to-right model with random weights, and BERT's vocabulary."""
+    config = GroverConfig.from_dict(
+        small_config().to_dict() | {"type_vocab_size": 0, "architecture": architecture} | changes
+    )
+    return _write_variables(folder, config, "config.json", lambda: DecoderWeights.create(config))
+
+
+def assert_close(actual, expected):
+    tf.nest.assert_same_structure(actual, expected)
+    for got, wanted in zip(tf.nest.flatten(actual), tf.nest.flatten(expected), strict=True):
+        assert got == (pytest.approx(wanted, abs=1e-4, rel=1e-4) if isinstance(wanted, float) else wanted)

@@ -3,10 +3,14 @@
 import json
 
 from bertune.data import write_records_with_info
+from bertune.data.padded_records import write_examples
+from bertune.processors.masked_lm import padded_row, with_targets
+from tests import support
 from tests.support import BAD, GOOD, sentences, write_lines
 
 SIZES = {"train": (64, 1), "dev": (13, 2), "test": (7, 3)}
 MOODS = ["sad", "glad"]
+VERSES = ["the film was very good and the book was great", "a book is quite bad , a film is poor"]
 NLI = ["contradiction", "entailment"]
 
 
@@ -94,6 +98,20 @@ def write_stacked_vectors(folder, split, rows):
     write_records_with_info(folder / f"{split}.tfrecord", (entry(n, *row) for n, row in enumerate(rows)))
 
 
+def running_text(split, rows):
+    return {f"{split}.jsonl": [json.dumps({"text": VERSES[label]}) for _, label in rows]}
+
+
+def write_masked_pairs(folder, split, rows):
+    def row(number, label):
+        text = support.encoder().join(*support.encoder().tokenizer.batch_ids([VERSES[label], ["good", "bad"][label]]))
+        place, ids = 1 + number % 10, text["input_ids"]
+        record = with_targets(text, [*ids[:place], support.VOCAB.index("[MASK]"), *ids[place + 1 :]], [place])
+        return padded_row(record | {"next_sentence_labels": label}, 16, 20)
+
+    write_examples(folder / f"{split}.tfrecord", (row(number, label) for number, (_, label) in enumerate(rows)))
+
+
 _ENTAILMENT = ["entailment", "not_entailment"]
 _ONE_PHRASE = fork(
     {"{}_xs_converted_tag.txt": lambda x, y: f"{x} | {MOODS[y]}", "{}_ys_converted_tag.txt": lambda x, y: cue(x)}
@@ -137,6 +155,8 @@ FILES = {
     "squad": squad,
     "openqa": open_questions,
     "rank": ranking,
+    "lm": running_text,
+    "mlm": running_text,
     "tag": _ONE_PHRASE,
     "phrase": _ONE_PHRASE,
     "seg-phrase": _DIGITS,
@@ -150,8 +170,8 @@ FILES = {
 
 def write_task(task, folder):
     for split, size in SIZES.items():
-        if task == "rank-vectors":
-            write_stacked_vectors(folder, split, sentences(*size))
+        if writer := {"rank-vectors": write_stacked_vectors, "pretraining": write_masked_pairs}.get(task):
+            writer(folder, split, sentences(*size))
             continue
         for name, lines in FILES[task](split, sentences(*size)).items():
             write_lines(folder / name, lines)

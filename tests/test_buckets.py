@@ -122,6 +122,14 @@ def test_jobs_write_shards_to_a_bucket_and_a_run_reads_them(bertune, job, remote
         assert support.read_json(reading["output_dir"] / "run.json")["inputs"]["train"]["examples"] == 64
 
 
+def test_text_in_a_bucket_becomes_records_there(bertune, tiny_model, remote):
+    remote.put("text/a.txt", b"good film")
+    remote.put("text/b.txt", b"bad book")
+    flags = {"input_fn": f"{remote.url}/text/*.txt", "base_fn": f"{remote.url}/out/x_", "init_checkpoint": tiny_model}
+    assert "2 documents of 4 tokens" in bertune(command="prepare-data", **flags)
+    assert remote.names("out") == ["out/x_train0000.tfrecord"]
+
+
 def test_the_estimator_alone_keeps_its_folder_in_a_bucket(remote):
     estimator = Estimator(linear_model, f"{remote.url}/m", RunConfig(keep_checkpoint_max=1))
     spec = EvalSpec(dataset, every_n_steps=2, exporters=BestCheckpointKeeper())

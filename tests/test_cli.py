@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from bertune.cli import records_flags, run_flags
+from bertune.cli.commands import TOOLS
 from bertune.cli.flag_parsing import FlagSet
 from bertune.pipeline.settings import RecordsSettings, RunSettings
 from tests import support
@@ -41,6 +42,10 @@ def test_the_original_flags_have_their_defaults():
 def test_every_flag_is_in_the_docs():
     documented = set(re.findall(r"`--(?:\[no\])?(\w+)", (support.REPOSITORY / "docs/flags.md").read_text()))
     assert set(FlagSet(RecordsSettings, records_flags.SECTIONS).values) <= documented
+    pages = "".join(page.read_text() for page in support.REPOSITORY.glob("docs/*.md"))
+    for name, tool in TOOLS.items():
+        assert f"bertune {name}" in pages
+        assert set(tool.flag_set().values) <= set(re.findall(r"-(?:\[no\])?(\w+)", pages))
 
 
 def test_absl_spellings_and_flag_files_work(tmp_path):

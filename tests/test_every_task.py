@@ -2,26 +2,23 @@
 
 import numpy as np
 import pytest
-import tensorflow as tf
 
 from bertune.processors import task_names
 from tests import support
 from tests.task_data import SIZES, write_task
 
 STEPS = 150
-
-
-def assert_close(actual, expected):
-    tf.nest.assert_same_structure(actual, expected)
-    for got, wanted in zip(tf.nest.flatten(actual), tf.nest.flatten(expected), strict=True):
-        assert got == (pytest.approx(wanted, abs=1e-4, rel=1e-4) if isinstance(wanted, float) else wanted)
+# Their first metrics are losses.
+LANGUAGE_METRICS = {"lm": "eval_accuracy", "mlm": "masked_lm_accuracy", "pretraining": "masked_lm_accuracy"}
 
 
 @pytest.mark.parametrize("task", task_names())
 def test_a_task_learns_resumes_reloads_and_ignores_batching(bertune, job, tmp_path, task):
     data, folder = write_task(task, tmp_path / "task"), job["output_dir"]
     job |= {"task_name": task, "data_dir": data, "num_train_steps": STEPS, "learning_rate": 2e-3}
-    job["train_batch_size"] = 32
+    job |= {"train_batch_size": 32, **({"learning_rate": 1e-2} if task in LANGUAGE_METRICS else {})}
+    if task == "lm":
+        job["init_checkpoint"] = support.write_decoder(tmp_path / "decoder")
     job |= {"save_checkpoints_steps": STEPS - 3, "eval_batch_size": 1, "predict_batch_size": 1}
 
     def outcome():
@@ -35,14 +32,14 @@ def test_a_task_learns_resumes_reloads_and_ignores_batching(bertune, job, tmp_pa
     np.testing.assert_equal(support.read_checkpoint(folder / f"model.ckpt-{STEPS}"), weights)
 
     results, predictions = outcome()
-    main_metric = support.read_json(folder / "run.json")["best_metric"]
+    main_metric = LANGUAGE_METRICS.get(task) or support.read_json(folder / "run.json")["best_metric"]
     assert results[main_metric] > (90 if task in ("squad", "openqa") else 0.9)
     assert (results["num_examples"], len(predictions)) == (SIZES["dev"][0], SIZES["test"][0])
 
     for packing in (True, False):
         batching = {"eval_batch_size": 8, "predict_batch_size": 8, "packing": packing}
         bertune("--do_eval", "--do_predict", output_dir=folder, data_dir=data, **batching)
-        assert_close(outcome(), (results, predictions))
+        support.assert_close(outcome(), (results, predictions))
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,16 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 
 from bertune import __version__, storage, tpu_runtime
-from bertune.cli import bam_settings, console, cpu_tuning, records_flags, run_flags, tpu_check_flags
+from bertune.cli import (
+    bam_settings,
+    console,
+    cpu_tuning,
+    generate_tool,
+    record_tools,
+    records_flags,
+    run_flags,
+    tpu_check_flags,
+)
 from bertune.errors import InputError, RunError, did_you_mean
 from bertune.pipeline.settings import RunSettings
 from bertune.reports.results import headline
@@ -16,9 +25,20 @@ from bertune.reports.results import headline
 _USAGE = """\
 usage: bertune COMMAND [--flag=value ...]
 
-  run        fine-tune, evaluate and predict on a task
-  records    write a task's records in numbered jobs, for a large corpus
-  tpu-check  compile a run's steps for a TPU, without one, and show their memory
+  run                      fine-tune, evaluate and predict on a task, or on several
+  bam                      the same, with BAM's arguments
+  report                   compare runs, with a paired test
+  export                   write a SavedModel, a Hugging Face folder or a TF1 checkpoint
+  serve                    answer requests over HTTP, with a page to try the model
+  generate                 continue prompts with Grover or GPT-2
+  extract-features         write each token's vectors
+  records                  write a task's records in numbered jobs, for a large corpus
+  prepare-data             write text as a left-to-right model's records
+  create-pretraining-data  write text as BERT's masked pairs
+  tfrecord-to-hdf5         convert records to MLPerf's format
+  hdf5-to-tfrecord         and back
+  show-records             show any TFRecord's features, count and first rows
+  tpu-check                compile a run's steps for a TPU, without one, and show their memory
 
 `bertune COMMAND --help` lists a command's flags; `bertune --version` prints the version."""
 
@@ -26,16 +46,10 @@ _HELP_FLAGS = {"-h", "-?", "-help", "--help", "--helpshort", "--helpfull"}
 
 
 def _run(arguments: Sequence[str]) -> None:
-    if _HELP_FLAGS & set(arguments):
-        print(run_flags.help_text())
-        return
     _run_with(run_flags.parse(arguments))
 
 
 def _bam(arguments: Sequence[str]) -> None:
-    if _HELP_FLAGS & set(arguments):
-        print(bam_settings.USAGE)
-        return
     _run_with(bam_settings.parse(arguments))
 
 
@@ -52,9 +66,6 @@ def _run_with(settings: RunSettings) -> None:
 
 
 def _records(arguments: Sequence[str]) -> None:
-    if _HELP_FLAGS & set(arguments):
-        print(records_flags.help_text())
-        return
     settings = records_flags.parse(arguments)
     console.import_tensorflow_quietly()
     from bertune.pipeline.record_jobs import write_records
@@ -64,9 +75,6 @@ def _records(arguments: Sequence[str]) -> None:
 
 
 def _tpu_check(arguments: Sequence[str]) -> None:
-    if _HELP_FLAGS & set(arguments):
-        print(tpu_check_flags.help_text())
-        return
     settings = tpu_check_flags.parse(arguments)
     console.import_tensorflow_quietly()
     from bertune.pipeline.tpu_check import check_on_tpu
@@ -88,12 +96,16 @@ def _tpu_check(arguments: Sequence[str]) -> None:
         )
 
 
-_COMMANDS: dict[str, Callable[[Sequence[str]], None]] = {
-    "run": _run,
-    "bam": _bam,
-    "records": _records,
-    "tpu-check": _tpu_check,
+TOOLS = {**record_tools.TOOLS, "generate": generate_tool.TOOL}
+# Each command, and its help.
+_COMMANDS: dict[str, tuple[Callable[[Sequence[str]], None], Callable[[], str]]] = {
+    "run": (_run, run_flags.help_text),
+    "bam": (_bam, lambda: bam_settings.USAGE),
+    "records": (_records, records_flags.help_text),
+    "tpu-check": (_tpu_check, tpu_check_flags.help_text),
+    **{name: (tool, tool.help_text) for name, tool in TOOLS.items()},
 }
+_RESUMABLE = ("run", "bam")
 
 
 @contextlib.contextmanager
@@ -117,9 +129,11 @@ def main(argv: Sequence[str] | None = None) -> int:
             print(_USAGE)
         elif command == "--version":
             print(f"bertune {__version__}")
+        elif command in _COMMANDS and _HELP_FLAGS & set(arguments):
+            print(_COMMANDS[command][1]())
         elif command in _COMMANDS:
             with _sigterm_as_interrupt():
-                _COMMANDS[command](arguments)
+                _COMMANDS[command][0](arguments)
         else:
             problem = (
                 f"There is no command {command!r}.{did_you_mean(command, _COMMANDS)}" if command else "Give a command."
@@ -131,6 +145,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"Error: {storage.shown(error)}{remedy}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt as interrupt:
-        print(f"{str(interrupt) or 'Interrupted'}. The same command resumes from the last checkpoint.", file=sys.stderr)
+        remedy = " The same command resumes from the last checkpoint." * (command in _RESUMABLE)
+        print(f"{str(interrupt) or 'Interrupted'}.{remedy}", file=sys.stderr)
         return 1
     return 0

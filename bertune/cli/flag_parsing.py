@@ -71,13 +71,16 @@ class FlagSet:
     def add_alias(self, alias: str, name: str) -> None:
         self.values[alias] = self.values[name]
 
-    def parse(self, arguments: Sequence[str]) -> None:
+    def parse(self, arguments: Sequence[str], bare: str | None = None) -> None:
+        """One argument that is no flag may stand for the flag `bare`."""
         try:
             _, *strays = self.values(["bertune", *map(_with_local_flag_file, ["", *arguments], arguments)])
         except flags.Error as error:
             raise InputError(f"{str(error).rstrip('.')}. See --help.") from None
         except UnicodeDecodeError:
             raise InputError("A --flagfile is not UTF-8 text. Save it as UTF-8.") from None
+        if strays and bare and not self.is_given(bare):
+            self.values[bare].parse(strays.pop(0))
         if strays:
             raise InputError(f"{strays[0]!r} is not a flag. Write --name=value; for a switch, --name or --noname.")
         for name in self._leaves:

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 
 from bertune.cli.flag_parsing import Flag, FlagSet
 from bertune.cli.tasks_file import read_tasks
+from bertune.data.documents import BREAKS
 from bertune.data.read_options import FORMATS
 from bertune.errors import InputError
 from bertune.pipeline.settings import DEFAULT_TPU_CORES, DEFAULT_WEIGHT_DECAY, PRECISIONS, DeviceSettings, RunSettings
 from bertune.processors import registry
 from bertune.processors.base import DEFAULT_MAX_SEQ_LENGTH
 from bertune.processors.holdout import DEFAULT_DEV_FRACTION
+from bertune.processors.masking import DEFAULT_PROBABILITY
 from bertune.processors.multilabel import DEFAULT_THRESHOLD
 from bertune.processors.passage_scores import COMBINATIONS, SCORE_TYPES
 from bertune.processors.passage_selection import SELECTIONS
@@ -104,6 +106,14 @@ SECTIONS = {
         "top_k": Flag("The most passages that --combine=top_k or --select_passages=good takes.", 1, shown_default=10),
         "stack_vectors": Flag("In predicting, write the vectors of this many passages for rank-vectors.", 1, 1000),
     },
+    "Language models": {
+        "input_file": Flag("Comma-separated globs of text or records, for both training and dev unless one is given."),
+        "document_break": Flag("What ends a document in plain text: file for lm, line for mlm.", choices=BREAKS),
+        "max_eval_steps": Flag("Score only the first examples of the dev file: this many batches.", 1, _MAX_STEPS),
+        "masked_lm_prob": Flag("The share of the tokens to guess.", 0, 1, shown_default=DEFAULT_PROBABILITY),
+        "max_predictions_per_seq": Flag("The most of a record: 20, or that share of a long one.", 1, 2**20),
+        "do_whole_word_mask": Flag("Choose a word's pieces together."),
+    },
     "Several tasks, teachers and trials": {
         "tasks_file": Flag("A JSON object from each task's name to its own task_name and flags for data."),
         "task_weight_exponent": Flag(
@@ -131,7 +141,9 @@ SECTIONS = {
             "A TF1 checkpoint prefix, a bertune output folder, a Hugging Face folder or a model id."
         ),
         "bert_config_file": Flag("The model's config. Found beside the checkpoint unless given."),
-        "vocab_file": Flag("A WordPiece vocab.txt or a tokenizer.json. Found beside the checkpoint unless given."),
+        "vocab_file": Flag(
+            "vocab.txt, tokenizer.json, vocab.json or encoder.json. Found beside the checkpoint unless given."
+        ),
         "do_lower_case": Flag("Lower-case the text. Follows the checkpoint unless given.", shown_default=True),
         "max_seq_length": Flag(
             "The most tokens in a record. A trained model's own, unless given; longer for questions and ranking.",
@@ -202,6 +214,7 @@ SECTIONS = {
         "num_tpu_cores": Flag("The TPU's cores. If given, it is checked.", 1, shown_default=DEFAULT_TPU_CORES),
     },
 }
+FLAGS = {name: flag for section in SECTIONS.values() for name, flag in section.items()}
 
 
 def help_text() -> str:
@@ -214,7 +227,8 @@ def help_text() -> str:
 
 def parse(arguments: Sequence[str]) -> RunSettings:
     flag_set = FlagSet(RunSettings, SECTIONS)
-    # As run_squad.py spells it.
+    # As Grover and run_squad.py spell them.
+    flag_set.add_alias("config_file", "bert_config_file")
     flag_set.add_alias("predict_file", "predict_from_file")
     flag_set.parse(arguments)
     if not flag_set.values.output_dir:

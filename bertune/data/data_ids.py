@@ -87,7 +87,11 @@ def files_of(path: Path, name_pattern: str) -> list[Path]:
     files = [file for file in path.iterdir() if file.is_file() and re.fullmatch(name_pattern, file.name)]
     if not files:
         raise InputError(f"{path}: holds none of the files that were expected there. Check the path.")
-    return sorted(files, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), file.name))
+    return in_numeric_order(files)
+
+
+def in_numeric_order(files: Iterable[Path]) -> list[Path]:
+    return sorted(files, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file)))
 
 
 def score_line(data_id: int, fields: Mapping[str, Any]) -> str:

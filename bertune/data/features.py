@@ -31,6 +31,8 @@ SECOND_START = Feature("second_start")
 
 # The names of a mixture's and a student's features.
 TASK_ID, TEACHER_OUTPUTS, HAS_LABEL = "task_id", "teacher_outputs", "has_label"
+# And of a language model's.
+TARGET_IDS, IS_TARGET = "target_ids", "is_target"
 
 
 def prefixed(task: str, values: Mapping[str, Value]) -> dict[str, Value]:

@@ -10,6 +10,7 @@ from google.protobuf.message import DecodeError
 
 from bertune import storage
 from bertune.data.features import Record
+from bertune.data.text_files import first_bytes
 from bertune.errors import InputError, listing
 
 _VECTORS = ("input_ids", "input_mask", "segment_ids")
@@ -55,21 +56,41 @@ def write_examples(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
             writer.write(serialize_lists(row))
 
 
-def read_examples(path: Path) -> Iterator[tuple[int, dict[str, list[Any]]]]:
-    """Each record's number, from 1, and its features. Skips only the rows that were added to fill a batch."""
-    number = 0
+def has_record_framing(path: Path) -> bool:
+    """Whether it opens with a length that fits, as a TFRecord does. No text has four zero bytes there."""
+    opening = first_bytes(path, 12)
+    return len(opening) == 12 and 0 < int.from_bytes(opening[:8], "little") < min(path.stat().st_size, 2**32)
+
+
+def read_payloads(path: Path) -> Iterator[bytes]:
+    count = 0
     try:
-        for number, payload in enumerate(tf.data.TFRecordDataset(str(path)).as_numpy_iterator(), 1):
-            fields = tf.train.Example.FromString(payload).features.feature
-            features = {name: x.int64_list.value[:] or x.float_list.value[:] for name, x in fields.items()}
-            if any(features.get("is_real_example", [1])):
-                yield number, features
+        for payload in tf.data.TFRecordDataset(str(path)).as_numpy_iterator():
+            count += 1
+            yield payload
     except tf.errors.NotFoundError:
         raise InputError(f"{path}: no such file. Check the path.") from None
     except tf.errors.OpError:
-        raise InputError(f"{path}: record {number + 1} is corrupt or cut short. Write the file again.") from None
+        raise InputError(f"{path}: record {count + 1} is corrupt or cut short. Write the file again.") from None
+
+
+def parse_payload(payload: bytes, place: str) -> dict[str, tuple[str, list[Any]]]:
+    """Each feature's kind, which is `int64`, `float` or `bytes`, and its values."""
+    try:
+        fields = tf.train.Example.FromString(payload).features.feature
     except DecodeError:
-        raise InputError(f"{path}: record {number} is not a tf.train.Example. Check the path.") from None
+        raise InputError(f"{place} is not a tf.train.Example. Check the path.") from None
+    kinds = {name: field.WhichOneof("kind") or "int64_list" for name, field in fields.items()}
+    return {name: (kind.removesuffix("_list"), getattr(fields[name], kind).value[:]) for name, kind in kinds.items()}
+
+
+def read_examples(path: Path) -> Iterator[tuple[int, dict[str, list[Any]]]]:
+    """Each record's number, from 1, and its numbers. Skips only the rows that were added to fill a batch."""
+    for number, payload in enumerate(read_payloads(path), 1):
+        parsed = parse_payload(payload, f"{path}: record {number}")
+        features = {name: [] if kind == "bytes" else values for name, (kind, values) in parsed.items()}
+        if any(features.get("is_real_example", [1])):
+            yield number, features
 
 
 def read_padded_records(path: Path) -> Iterator[PaddedRow]:

@@ -1,7 +1,8 @@
-"""BERT, its heads and its optimizer, in plain TensorFlow under the original's variable names."""
+"""BERT, Grover and GPT-2, with heads and optimizers, in plain TensorFlow under the originals' variable names."""
 
 from bertune.modeling.bert import BertModel
 from bertune.modeling.config import BertConfig
+from bertune.modeling.decoder_config import GroverConfig
 from bertune.modeling.heads import ClassificationHead, Head, MultiLabelHead, RegressionHead
 from bertune.modeling.layers import create_initializer, dropout, gelu, get_activation, get_shape_list, layer_norm
 from bertune.modeling.optimization import AdamWeightDecayOptimizer, Decay, create_optimizer
@@ -17,6 +18,7 @@ __all__ = [
     "CandidateSpansHead",
     "ClassificationHead",
     "Decay",
+    "GroverConfig",
     "Head",
     "JointHead",
     "MarkingHead",

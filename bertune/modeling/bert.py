@@ -130,12 +130,12 @@ class Encoder:
     def _embed(self, keys: tf.Tensor | None) -> tf.Tensor:
         config, tokens = self.config, self.tokens
         self.word_table = self._table("word_embeddings", config.vocab_size)
-        summed = _look_up(self.word_table, self._flat(tokens.input_ids), self._compute.use_one_hot_embeddings)
+        summed = look_up(self.word_table, self._flat(tokens.input_ids), self._compute.use_one_hot_embeddings)
         if config.type_vocab_size:
             table = self._table("token_type_embeddings", config.type_vocab_size)
-            summed += _look_up(table, self._flat(tokens.segment_ids)) if config.type_vocab_size > 1 else table
+            summed += look_up(table, self._flat(tokens.segment_ids)) if config.type_vocab_size > 1 else table
         table = self._table("position_embeddings", config.max_position_embeddings)
-        summed += _look_up(table, self._flat(tokens.position_ids))
+        summed += look_up(table, self._flat(tokens.position_ids))
         normalizer = fused.normalize if self._stream else normalize
         embedded = normalizer(summed, norm_weights("LayerNorm", config.hidden_size), config.layer_norm_eps)
         return embedded if keys is None else self._drop(embedded, keys, "embeddings")
@@ -145,7 +145,7 @@ class Encoder:
         return tf.compat.v1.get_variable(name, [entries, self.config.hidden_size], initializer=initializer)
 
 
-def _look_up(table: tf.Variable, ids: tf.Tensor, use_one_hot: bool = False) -> tf.Tensor:
+def look_up(table: tf.Variable | tf.Tensor, ids: tf.Tensor, use_one_hot: bool = False) -> tf.Tensor:
     """[T] -> [T, H]."""
     if use_one_hot:
         return tf.matmul(tf.one_hot(ids, table.shape[0]), table)

@@ -61,6 +61,8 @@ class BertConfig:
         if "model_type" in settings or "architectures" in settings:
             settings = hugging_face.bert_settings(str(path), settings)
             settings = {field.name: settings[field.name] for field in dataclasses.fields(cls) if field.name in settings}
+        if settings.get("architecture") in ("grover", "gpt2"):
+            raise InputError(f"{path}: is a left-to-right model's. Use it with --task_name=lm, or use another model.")
         config = cls.from_dict(settings)
         config.validate(str(path))
         return config

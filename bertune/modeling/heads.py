@@ -41,6 +41,11 @@ class Head(abc.ABC):
         """More that only training records carry."""
         return ()
 
+    @property
+    def input_features(self) -> tuple[Feature, ...]:
+        """Those of `label_features` that its outputs depend on, and that an exported model therefore takes."""
+        return ()
+
     def weight_of(self, record: Record) -> float:
         """The record's entry in `HeadResult.weights`. A mixture evens its tasks out by these."""
         return 1.0

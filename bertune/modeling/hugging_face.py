@@ -13,7 +13,7 @@ _ROBERTAS = ("roberta", "xlm-roberta")
 _MODEL_TYPES = ("bert", "distilbert", *_ROBERTAS)
 # Settings that would change the network, and the one value of each that does not.
 _FIXED = {"position_embedding_type": "absolute", "is_decoder": False}
-_TANH_GELUS = ("gelu_new", "gelu_fast", "gelu_pytorch_tanh")
+TANH_GELUS = ("gelu_new", "gelu_fast", "gelu_pytorch_tanh")
 _DISTILBERT_KEYS = {
     "dim": "hidden_size",
     "n_layers": "num_hidden_layers",
@@ -41,12 +41,23 @@ _RENAMINGS = (
     (r"^classifier/(out_proj/)?bias$", "output_bias"),
     (r"^qa_outputs/weight$", "cls/squad/output_weights"),
     (r"^qa_outputs/bias$", "cls/squad/output_bias"),
+    (r"^(vocab_transform|lm_head/dense)/", "cls/predictions/transform/dense/"),
+    (r"^(vocab_layer_norm|lm_head/layer_norm)/", "cls/predictions/transform/LayerNorm/"),
+    (r"^(vocab_projector|lm_head|cls/predictions)/bias$", "cls/predictions/output_bias"),
+    (r"^cls/seq_relationship/weight$", "cls/seq_relationship/output_weights"),
+    (r"^cls/seq_relationship/bias$", "cls/seq_relationship/output_bias"),
     (r"^(embeddings|encoder|pooler)/", r"bert/\1/"),
     (r"LayerNorm/weight$", "LayerNorm/gamma"),
     (r"LayerNorm/bias$", "LayerNorm/beta"),
     (r"_embeddings/weight$", "_embeddings"),
     (r"/weight$", "/kernel"),
 )
+_GPT2_LAYER = {
+    "attn.c_attn": ("query_layer", "key_layer", "value_layer"),
+    "attn.c_proj": ("context_projection_layer",),
+    "mlp.c_fc": ("intermediate",),
+    "mlp.c_proj": ("output",),
+}
 
 
 def original_name(key: str) -> str:
@@ -57,27 +68,48 @@ def original_name(key: str) -> str:
     return name
 
 
+def gpt2_parts(layers: int) -> dict[str, list[str]]:
+    """Each of GPT-2's tensors, with the variables that lie side by side in its last axis."""
+    norms = {"ln_f": "LayerNorm_final"}
+    dense: dict[str, list[str]] = {}
+    for number in range(layers):
+        theirs, ours = f"h.{number}.", f"layer{number:02}/"
+        norms |= {f"{theirs}ln_1": f"{ours}LayerNorm_attention", f"{theirs}ln_2": f"{ours}LayerNorm_mlp"}
+        dense |= {theirs + name: [ours + part for part in parts] for name, parts in _GPT2_LAYER.items()}
+    names = {"wte.weight": ["embeddings/word_embed"], "wpe.weight": ["embeddings/pos_embed"]}
+    for leaf, of_norm, of_dense in (("weight", "gamma", "kernel"), ("bias", "beta", "bias")):
+        names |= {f"{key}.{leaf}": [f"{name}/{of_norm}"] for key, name in norms.items()}
+        names |= {f"{key}.{leaf}": [f"{name}/{of_dense}" for name in parts] for key, parts in dense.items()}
+    return {key: [f"gpt2/{name}" for name in parts] for key, parts in names.items()}
+
+
 def unused_positions(settings: Mapping[str, Any]) -> int:
     """RoBERTa numbers a text's positions from one past its padding id. The rows before that are left behind."""
     return settings.get("pad_token_id", 1) + 1 if settings.get("model_type") in _ROBERTAS else 0
 
 
-def bert_settings(source: str, settings: Mapping[str, Any]) -> dict[str, Any]:
-    """A `config.json` under the keys of `BertConfig`, among others."""
-    if (model_type := settings.get("model_type", "bert")) not in _MODEL_TYPES:
-        raise InputError(f"{source}: model_type is {model_type!r}. Use a model of {listing(_MODEL_TYPES)}.")
-    for key, supported in _FIXED.items():
+def check_fixed(source: str, settings: Mapping[str, Any], fixed: Mapping[str, Any]) -> None:
+    for key, supported in fixed.items():
         if settings.get(key, supported) != supported:
             raise InputError(
                 f"{source}: {key} is {settings[key]!r}; only {supported!r} is supported. Use another model."
             )
+
+
+def bert_settings(source: str, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """A `config.json` under the keys of `BertConfig`, among others."""
+    if (model_type := settings.get("model_type", "bert")) not in _MODEL_TYPES:
+        raise InputError(
+            f"{source}: model_type is {model_type!r}. Use a model of {listing(_MODEL_TYPES)}, or gpt2 for lm."
+        )
+    check_fixed(source, settings, _FIXED)
     found = {"type_vocab_size": 2, **settings}
     if model_type == "distilbert":
         found |= {ours: settings[theirs] for theirs, ours in _DISTILBERT_KEYS.items() if theirs in settings}
         found |= {"type_vocab_size": 0, "pooler_act": "relu"}
     if isinstance(found.get("max_position_embeddings"), int):
         found["max_position_embeddings"] -= unused_positions(settings)
-    is_tanh = found.get("hidden_act") in _TANH_GELUS
+    is_tanh = found.get("hidden_act") in TANH_GELUS
     return found | {"gelu_approximate": is_tanh} | ({"hidden_act": "gelu"} if is_tanh else {})
 
 

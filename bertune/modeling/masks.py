@@ -43,6 +43,11 @@ def second_keys(keys: tf.Tensor) -> tf.Tensor:
     return _scramble(keys + np.uint32(_GOLDEN_RATIO))
 
 
+def mixed(keys: tf.Tensor, number: tf.Tensor) -> tf.Tensor:
+    """Unrelated keys for each `number`."""
+    return _scramble(keys + tf.cast(number + 1, tf.uint32) * np.uint32(_GOLDEN_RATIO))
+
+
 def _keys_of_this_step(tokens: Tokens) -> tf.Tensor:
     """For input that brings no keys. With a seed set, they come from it, the step and the records' own tokens."""
     records = tf.shape(tokens.first_positions)[0]

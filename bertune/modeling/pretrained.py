@@ -14,6 +14,8 @@ _HUB_FILES = (
     "tokenizer_config.json",
     "vocab.txt",
     "tokenizer.json",
+    "vocab.json",
+    "merges.txt",
     *_SAFETENSORS,
     "model-*-of-*.safetensors",
 )

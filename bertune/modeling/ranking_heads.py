@@ -62,6 +62,10 @@ class StackedVectorsHead(Head):
         vectors = Feature("vectors", "float32", shape=(self.count * self.size,))
         return (Feature("label_ids"), vectors, Feature("valid_mask", shape=(self.count,)))
 
+    @property
+    def input_features(self) -> tuple[Feature, ...]:
+        return self.label_features[1:]
+
     def __call__(self, encoder: Encoder, features: Tensors) -> HeadResult:
         records, spread = get_shape_list(features["vectors"])[0], encoder.config.initializer_range
         with tf.compat.v1.variable_scope("stacked_vectors"):

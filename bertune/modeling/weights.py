@@ -18,10 +18,12 @@ from bertune.modeling import hugging_face
 from bertune.modeling.layers import TASK_SCOPE
 from bertune.modeling.pretrained import Pretrained
 
-_ENCODER_SCOPE = "bert/"
+_ENCODER_SCOPES = ("bert/", "newslm/", "gpt2/")
 _POOLER_SCOPE = "bert/pooler/"
 # What a checkpoint holds that is not a weight, and so is not worth reporting as unused.
-_NOT_WEIGHTS = re.compile(r"(^global_step|/adam_[mv]|/adafactor_v[rc]?|/position_ids)$")
+_NOT_WEIGHTS = re.compile(
+    r"(^global_step|/adam_[mv]|/adafactor_v[rc]?|/position_ids|\.attn\.(masked_)?bias|^cls/predictions/decoder/.*)$"
+)
 
 _log = logging.getLogger(__name__)
 
@@ -50,7 +52,7 @@ def load_weights(
             stored = {name.removeprefix(f"{TASK_SCOPE}/{head_of}/"): value for name, value in stored.items()}
         _check_encoder(source, stored, variables)
         fitting = [name for name in variables if name in stored and stored[name].shape == variables[name].shape]
-        head = [name for name in variables if not name.startswith(_ENCODER_SCOPE)]
+        head = [name for name in variables if not name.startswith(_ENCODER_SCOPES)]
         new_scopes = {name.rpartition("/")[0] for name in head if not load_head or name not in fitting}
         loaded = [name for name in fitting if name.rpartition("/")[0] not in new_scopes]
         for name in loaded:
@@ -85,13 +87,14 @@ def _stored(source: Pretrained, label_order: Sequence[int] | None = None) -> dic
 
 
 def _check_encoder(source: Pretrained, stored: Mapping[str, _Stored], variables: Mapping[str, tf.Variable]) -> None:
-    needed = [name for name in variables if name.startswith(_ENCODER_SCOPE)]
+    needed = [name for name in variables if name.startswith(_ENCODER_SCOPES)]
     if not any(name.startswith(_POOLER_SCOPE) for name in stored):
         needed = [name for name in needed if not name.startswith(_POOLER_SCOPE)]
     if missing := [name for name in needed if name not in stored]:
-        elsewhere = next((name for name in sorted(stored) if name.endswith(missing[0].removeprefix("bert"))), None)
+        scope = missing[0].partition("/")[0]
+        elsewhere = next((name for name in sorted(stored) if name.endswith(missing[0].removeprefix(scope))), None)
         remedy = (
-            f"It has {elsewhere}: rename that scope to 'bert'."
+            f"It has {elsewhere}: rename that scope to {scope!r}."
             if elsewhere
             else "Give the config that came with it, or a whole checkpoint."
         )
@@ -104,7 +107,9 @@ def _check_encoder(source: Pretrained, stored: Mapping[str, _Stored], variables:
             f"{source.weights}: does not fit the config: {listing(shapes, 3)}. Give the config it came with."
         )
     layers = {
-        match[0] for name in stored if name not in variables and (match := re.match(r"bert/encoder/layer_\d+/", name))
+        match[0]
+        for name in stored
+        if name not in variables and (match := re.match(r"(bert/encoder/layer_|(newslm|gpt2)/layer)\d+/", name))
     }
     if spare := sorted(layer for layer in layers if not any(name.startswith(layer) for name in variables)):
         _log.warning("The config has fewer layers than %s. Left out: %s.", source.weights, listing(spare))
@@ -119,9 +124,12 @@ def _checkpoint(source: Pretrained) -> dict[str, _Stored]:
 def _safetensors(source: Pretrained, label_order: Sequence[int] | None) -> dict[str, _Stored]:
     config_file = source.beside("config.json")
     settings = storage.read_json_object(config_file) if config_file else {}
-    stored = {}
+    stored: dict[str, _Stored] = {}
     for path in source.safetensors_files():
         file = safetensors.safe_open(str(path), framework="numpy")
+        if settings.get("model_type") == "gpt2":
+            stored |= _gpt2_tensors(file)
+            continue
         # Where RoBERTa has both, its classifier's own first layer takes the place of the pooler that it never ran.
         for key in sorted(file.keys(), key=lambda key: key.startswith("classifier")):
             name, shape = hugging_face.original_name(key), file.get_slice(key).get_shape()
@@ -134,6 +142,19 @@ def _safetensors(source: Pretrained, label_order: Sequence[int] | None) -> dict[
             # PyTorch keeps a dense layer as [out, in].
             transposed = name.endswith("/kernel") or (name == "output_weights" and hugging_face.tags_tokens(settings))
             stored[name] = _Stored(shape[::-1] if transposed else shape, partial(_read, file, key, rows, transposed))
+    return stored
+
+
+def _gpt2_tensors(file: Any) -> dict[str, _Stored]:
+    keys, stored = file.keys(), {}
+    layers = [int(match[1]) for key in keys if (match := re.search(r"h\.(\d{1,3})\.", key))]
+    parts = hugging_face.gpt2_parts(max(layers, default=0) + 1)
+    for key in keys:
+        names, shape = parts.get(key.removeprefix("transformer."), [key]), file.get_slice(key).get_shape() or [1]
+        width = shape[-1] // len(names)
+        for number, name in enumerate(names):
+            columns = (..., slice(number * width, (number + 1) * width))
+            stored[name] = _Stored([*shape[:-1], width], partial(_read, file, key, columns, False))
     return stored
 
 

@@ -52,7 +52,7 @@ class Batcher:
                         varied = map(vary, records.read(numbers[own].tolist()), keys[own].tolist())
                         yield {**self.batch(varied, size, shape), "dropout_keys": keys[own]}
 
-            return self._dataset(batches, size, shape, {"dropout_keys": tf.TensorSpec([size], tf.uint32)})
+            return self.dataset(batches, size, shape, {"dropout_keys": tf.TensorSpec([size], tf.uint32)})
 
         return input_fn
 
@@ -70,7 +70,7 @@ class Batcher:
             def batches() -> Iterator[Batch]:
                 return (self.batch(records.read(x.tolist()), size, shape) for x in steps())
 
-            return self._dataset(batches, size, shape, {})
+            return self.dataset(batches, size, shape, {})
 
         return input_fn
 
@@ -87,7 +87,7 @@ class Batcher:
         filled += [PaddingInputExample()] * (size - len(filled))
         return make_batch(filled, self.features, self.max_seq_length, self.packing, shape)
 
-    def _dataset(
+    def dataset(
         self, batches: Callable[[], Iterator[Batch]], size: int, shape: Shape | None, more: dict[str, Any]
     ) -> tf.data.Dataset:
         signature = self.signature(size, shape) | more

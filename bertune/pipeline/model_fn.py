@@ -1,4 +1,4 @@
-"""The `model_fn` of every task: BERT, a head and the original's optimizer."""
+"""The `model_fn` of every task: a backbone, a head and an optimizer."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -8,8 +8,9 @@ import tensorflow as tf
 
 from bertune import storage
 from bertune.estimator import ModeKeys, TPUEstimatorSpec
-from bertune.modeling import BertConfig, ClassificationHead, Decay, Head, create_optimizer
+from bertune.modeling import BertConfig, ClassificationHead, Decay, GroverConfig, Head, create_optimizer
 from bertune.modeling.bert import Compute, Encoder
+from bertune.modeling.decoder import Decoder
 from bertune.modeling.heads import TRAINING_PROGRESS
 from bertune.modeling.masks import token_keys
 from bertune.modeling.optimization import UpdateRule
@@ -62,7 +63,11 @@ def model_fn_builder(
             step = tf.cast(tf.compat.v1.train.get_or_create_global_step(), tf.float32)
             features = {**features, TRAINING_PROGRESS: tf.minimum(step / num_train_steps, 1.0)}
         keys = token_keys(tokens, features.get("dropout_keys")) if mode == ModeKeys.TRAIN else None
-        encoder = Encoder(bert_config, tokens, keys, compute)
+        encoder = (
+            Decoder(bert_config, tokens, keys, compute)
+            if isinstance(bert_config, GroverConfig)
+            else Encoder(bert_config, tokens, keys, compute)
+        )
         outputs, losses, weights = task_head(encoder, features)
         is_real = tf.cast(features.get("is_real_example", tf.ones_like(tokens.first_positions)), tf.float32)
         losses, weights = losses * is_real, weights * is_real

@@ -9,14 +9,16 @@ from typing import Any
 from bertune import storage
 from bertune.errors import InputError
 from bertune.estimator import checkpoints
-from bertune.modeling import BertConfig
+from bertune.modeling import BertConfig, GroverConfig
 from bertune.modeling.hugging_face import PublishedHead
 from bertune.modeling.pretrained import Pretrained, find_pretrained
 from bertune.pipeline.saved_run import SavedRun
-from bertune.pipeline.settings import RunSettings
+from bertune.pipeline.settings import ModelSettings, RunSettings
 from bertune.processors import TextEncoder
-from bertune.processors.encoding import Tokenizer
+from bertune.processors.encoding import LeftToRightEncoder, Tokenizer
+from bertune.storage.scratch import scratch_folder
 from bertune.tokenization import FullTokenizer, load_vocab, validate_case_matches_checkpoint
+from bertune.tokenization.byte_pairs import as_tokenizer_file
 from bertune.tokenization.casing import released_model_lower_case, vocab_is_lower_case
 from bertune.tokenization.published import PublishedTokenizer
 
@@ -56,12 +58,14 @@ class ModelSource:
 
     def facts(self, is_training: bool) -> dict[str, Any]:
         """What must stay as it is for the weights to mean the same. Dropout matters only to training."""
-        known = BertConfig.__dataclass_fields__
+        known = self.config.__dataclass_fields__
         config = {k: v for k, v in self.config.to_dict().items() if k in known and (is_training or "dropout" not in k)}
         return {"config": config, **self.encoder.facts()}
 
     def save_beside_checkpoints(self, folder: Path) -> None:
-        storage.write_json(folder / CONFIG_FILE, self.config.to_dict())
+        storage.write_json(
+            folder / ("config.json" if isinstance(self.config, GroverConfig) else CONFIG_FILE), self.config.to_dict()
+        )
         is_published = _is_published(self.vocab_file)
         with storage.atomic_path(folder / (TOKENIZER_FILE if is_published else VOCAB_FILE)) as temporary:
             temporary.write_bytes(self.vocab_file.read_bytes())
@@ -79,16 +83,18 @@ def find_origin(settings: RunSettings) -> Origin:
 
 
 def find_model(
-    settings: RunSettings, origin: Origin, earlier_flags: Mapping[str, Any] | None, default_length: int
+    settings: RunSettings,
+    origin: Origin,
+    earlier_flags: Mapping[str, Any] | None,
+    default_length: int,
+    is_left_to_right: bool = False,
 ) -> ModelSource:
     """A flag outranks the run in `output_dir`, which outranks what lies beside `init_checkpoint`."""
     flags, pretrained = settings.model, origin.pretrained
-    folders = [run.folder for run in (origin.own_run, origin.parent_run) if run]
-    folders += [*([pretrained.weights.parent] if pretrained else []), settings.output_dir]
-
+    folders = _folders(settings, origin)
     config_file = flags.bert_config_file or _first_file(folders, (CONFIG_FILE, "config.json"), "bert_config_file")
-    config = BertConfig.from_json_file(config_file)
-    vocab_file = flags.vocab_file or _first_file(folders, (VOCAB_FILE, TOKENIZER_FILE), "vocab_file")
+    config = (GroverConfig if is_left_to_right else BertConfig).from_json_file(config_file)
+    vocab_file = _vocab_file(flags, folders)
     tokenizer = _tokenizer(settings, origin, vocab_file)
     if max(tokenizer.inv_vocab) >= config.vocab_size:
         raise InputError(
@@ -108,8 +114,34 @@ def find_model(
         raise InputError(
             f"--max_seq_length is {length}, and the model has {config.max_position_embeddings} positions. Lower it."
         )
-    encoder = TextEncoder(tokenizer, length, bool(chosen("sliding_windows")), chosen("doc_stride"))
+    encoder = (LeftToRightEncoder if is_left_to_right else TextEncoder)(
+        tokenizer, length, bool(chosen("sliding_windows")), chosen("doc_stride")
+    )
     return ModelSource(origin, config, vocab_file, encoder)
+
+
+def settings_for(model: ModelSettings, **more: Any) -> RunSettings:
+    """For using a model outside any run. Nothing is in its `output_dir`."""
+    return RunSettings(scratch_folder() / "no-run", do_predict=True, model=model, **more)
+
+
+def find_tokenizer(model: ModelSettings) -> Tokenizer:
+    if not (model.vocab_file or model.init_checkpoint):
+        raise InputError("Pass --vocab_file, or an --init_checkpoint that has a vocabulary beside it.")
+    settings = settings_for(model)
+    origin = find_origin(settings)
+    return _tokenizer(settings, origin, _vocab_file(model, _folders(settings, origin)))
+
+
+def _folders(settings: RunSettings, origin: Origin) -> list[Path]:
+    folders = [run.folder for run in (origin.own_run, origin.parent_run) if run]
+    folders += [origin.pretrained.weights.parent] if origin.pretrained else []
+    return folders + [settings.output_dir] * (not folders or settings.output_dir.exists())
+
+
+def _vocab_file(flags: ModelSettings, folders: list[Path]) -> Path:
+    names = (VOCAB_FILE, TOKENIZER_FILE, "vocab.json", "encoder.json")
+    return as_tokenizer_file(storage.fetch(flags.vocab_file or _first_file(folders, names, "vocab_file")))
 
 
 def _is_published(vocab_file: Path) -> bool:

@@ -176,7 +176,7 @@ def _check_starting_point(job: PreparedRun) -> None:
     if checkpoints.latest_checkpoint(folder) is None:
         storage.remove(folder / "eval" / history.FILE_NAME)
         if job.model.origin.pretrained is None:
-            _log.warning("There is no --init_checkpoint, so BERT starts from random weights.")
+            _log.warning("There is no --init_checkpoint, so the model starts from random weights.")
     elif job.model.origin.own_run is None:
         _log.warning("%s has a checkpoint and no run.json, so its data and flags cannot be checked.", folder)
 

@@ -27,6 +27,14 @@ _WORRYING_UNKNOWN_SHARE = 0.05
 _log = logging.getLogger(__name__)
 
 
+def warn_of_unknown_tokens(title: str, share: float) -> None:
+    if share > _WORRYING_UNKNOWN_SHARE:
+        _log.warning(
+            "%.0f%% of the %s tokens are unknown ([UNK]). Use a model for this language, and check --do_lower_case.",
+            *(100 * share, title),
+        )
+
+
 @dataclass(frozen=True)
 class SplitRecords:
     """How one split of a task becomes records. `ids` is the block from which its examples and records are numbered."""
@@ -149,12 +157,7 @@ class SplitRecords:
                 _log.info("%s: %s %s.", title, f"{counts[name]:,}", meaning)
         if counts["empty"]:
             _log.warning("%s of the %s examples have no text. They are kept.", f"{counts['empty']:,}", title)
-        if unknown_share > _WORRYING_UNKNOWN_SHARE:
-            _log.warning(
-                "%.0f%% of the %s tokens are unknown ([UNK]). "
-                "Use a model for this language, and check --do_lower_case.",
-                *(100 * unknown_share, title),
-            )
+        warn_of_unknown_tokens(title, unknown_share)
 
     def _counts(self, featurized: Featurized) -> dict[str, Any]:
         encoder, records, tokens, unknown = self.encoder, featurized.records, 0, 0

@@ -9,9 +9,9 @@ from bertune import storage
 from bertune.errors import InputError, listing
 from bertune.modeling.weights import classifier_outputs
 from bertune.pipeline.mixture_setup import create_mixture
-from bertune.pipeline.model_source import ModelSource, Origin, find_model, find_origin
+from bertune.pipeline.model_source import ModelSource, Origin, find_model, find_origin, settings_for
 from bertune.pipeline.saved_run import SavedRun, changes
-from bertune.pipeline.settings import RunSettings
+from bertune.pipeline.settings import ModelSettings, RunSettings
 from bertune.pipeline.shards import Shards
 from bertune.processors import Processor, TaskSetup, TextEncoder, create_processor, published
 from bertune.processors.mixture import HEAD_NAME, Mixture
@@ -52,7 +52,13 @@ def set_up_task(settings: RunSettings) -> ReadyTask:
     earlier = (shards or trained_by) if settings.do_train else (trained_by or shards)
     task_name, processor = _create_task(settings, earlier, origin)
     lengths_from = shards or (None if settings.do_train else origin.own_run or origin.parent_run)
-    model = find_model(settings, origin, lengths_from.settings if lengths_from else None, processor.default_length)
+    model = find_model(
+        settings,
+        origin,
+        lengths_from.settings if lengths_from else None,
+        processor.default_length,
+        processor.is_left_to_right,
+    )
     _refuse_unused_options(settings, task_name, processor, model.encoder)
     settings = _resolved(dataclasses.replace(settings, task_name=task_name), model, processor)
     processor.prepare(_task_setup(settings, model, earlier))
@@ -61,6 +67,11 @@ def set_up_task(settings: RunSettings) -> ReadyTask:
     task = ReadyTask(settings, model, processor)
     _tell_of_renamed_labels(task)
     return task
+
+
+def open_model(model: ModelSettings, task_name: str | None = None, **more: Any) -> ReadyTask:
+    """A trained model, set up as for predicting. Nothing is written."""
+    return set_up_task(settings_for(model, task_name=task_name, **more))
 
 
 def _create_task(settings: RunSettings, earlier: SavedRun | Shards | None, origin: Origin) -> tuple[str, Processor]:
@@ -102,6 +113,7 @@ def _task_setup(settings: RunSettings, model: ModelSource, earlier: SavedRun | S
         ),
         checkpoint_outputs=outputs,
         reads_files=reads_files,
+        eval_batch_size=settings.batches.eval_batch_size,
         is_original=not (settings.do_train or origin.own_run or origin.parent_run or is_published),
     )
 

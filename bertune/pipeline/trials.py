@@ -34,7 +34,7 @@ def run_trials(
         for task, metrics in summary.items()
         for metric, spread in metrics.items()
         for part, ending in (("mean", ""), ("std", "_std"))
-        if metric.startswith("eval_") and spread[part] is not None
+        if not metric.startswith(("num_", "global_step", "loss")) and spread[part] is not None
     } or None
 
 

@@ -1,7 +1,18 @@
 """Tasks, and the registry that finds them by name. Importing this does not import TensorFlow."""
 
 from bertune.data.packing import PaddingInputExample
-from bertune.processors import generic, open_qa, phrases, rank_vectors, ranking, squad, tagging, tags  # noqa: F401 - importing a task registers it
+from bertune.processors import (  # noqa: F401 - importing a task registers it
+    generic,
+    language_model,
+    masked_lm,
+    open_qa,
+    phrases,
+    rank_vectors,
+    ranking,
+    squad,
+    tagging,
+    tags,
+)
 from bertune.processors.base import Featurized, Processor, Window
 from bertune.processors.encoding import TextEncoder
 from bertune.processors.glue import (

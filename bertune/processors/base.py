@@ -55,6 +55,8 @@ class Processor(abc.ABC):
     # What `featurize` counts, by name, and the words that follow each count in the log.
     counted: Mapping[str, str] = {}
     scores_are_percentages = False
+    # Whether its model is Grover or GPT-2, and not one of BERT's family.
+    is_left_to_right = False
 
     def prepare(self, setup: TaskSetup) -> None:  # noqa: B027
         """Is called before anything else."""

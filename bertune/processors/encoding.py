@@ -5,6 +5,7 @@ from typing import Any
 from bertune.data.features import SECOND_START, TEXT_FEATURES, Record
 from bertune.errors import InputError, listing
 from bertune.tokenization import FullTokenizer
+from bertune.tokenization.byte_pairs import END_OF_TEXT, GROVER_END, GROVER_PADDING, GROVER_START
 from bertune.tokenization.published import PublishedTokenizer
 
 SPECIAL_TOKENS = ("[CLS]", "[SEP]", "[UNK]")
@@ -30,8 +31,8 @@ class TextEncoder:
         doc_stride: int | None = None,
     ) -> None:
         vocab = tokenizer.vocab
-        is_roberta = isinstance(tokenizer, PublishedTokenizer) and SPECIAL_TOKENS[0] not in vocab
-        special = _ROBERTA_TOKENS if is_roberta else SPECIAL_TOKENS
+        special = self._special_tokens(tokenizer)
+        self.is_roberta = is_roberta = special == _ROBERTA_TOKENS
         if missing := [token for token in special if token not in vocab]:
             raise InputError(f"The vocabulary lacks {listing(missing)}. Give the one that came with the model.")
         self.tokenizer = tokenizer
@@ -43,6 +44,11 @@ class TextEncoder:
         self._before_second = [self.sep_id] * is_roberta
         # The tokens that the two texts of a pair may have between them.
         self.pair_room = max_seq_length - 3 - is_roberta
+
+    @staticmethod
+    def _special_tokens(tokenizer: Tokenizer) -> tuple[str, str, str]:
+        is_roberta = isinstance(tokenizer, PublishedTokenizer) and SPECIAL_TOKENS[0] not in tokenizer.vocab
+        return _ROBERTA_TOKENS if is_roberta else SPECIAL_TOKENS
 
     def facts(self) -> dict[str, Any]:
         """What gives ids their meaning."""
@@ -82,6 +88,30 @@ class TextEncoder:
         second = self.truncate([0] * min(max(length, 1), self.max_seq_length), second)[1]
         room = self.pair_room - len(second) if second else self.max_seq_length - 2
         return sliding_spans(length, room, self.doc_stride or max(room // 2, 1)), second
+
+
+class LeftToRightEncoder(TextEncoder):
+    """A document follows `start_id` and ends with `end_id`. Only Grover's has an `opening` that is part of it."""
+
+    def __init__(
+        self, tokenizer: Tokenizer, max_seq_length: int, sliding_windows: bool = False, doc_stride: int | None = None
+    ) -> None:
+        super().__init__(tokenizer, max_seq_length, sliding_windows, doc_stride)
+        vocab = tokenizer.vocab
+        self.start_id, self.end_id = self.cls_id, self.sep_id
+        self.opening = [self.start_id] if GROVER_START in vocab else []
+        self.padding_id = vocab.get(GROVER_PADDING, vocab.get("[PAD]"))
+        # Byte pairs spell everything.
+        self.unknown_id = -1 if self.unknown_id == self.end_id else self.unknown_id
+
+    @staticmethod
+    def _special_tokens(tokenizer: Tokenizer) -> tuple[str, str, str]:
+        if GROVER_START in tokenizer.vocab:
+            return GROVER_START, GROVER_END, GROVER_END
+        if END_OF_TEXT in tokenizer.vocab:
+            return END_OF_TEXT, END_OF_TEXT, END_OF_TEXT
+        _, end, unknown = TextEncoder._special_tokens(tokenizer)
+        return end, end, unknown
 
 
 def two_inputs(first: Record, second: Record) -> dict[str, Any]:

@@ -82,6 +82,12 @@ class TaskOptions:
     teacher_annealing: bool | None = None
     distill_weight: float | None = None
     unlabelled_file: Path | None = None
+    input_file: str | None = None
+    document_break: str | None = None
+    max_eval_steps: int | None = None
+    masked_lm_prob: float | None = None
+    max_predictions_per_seq: int | None = None
+    do_whole_word_mask: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -162,6 +168,7 @@ class TaskSetup:
     checkpoint_outputs: int | None = None
     reads_files: bool = True
     is_original: bool = False
+    eval_batch_size: int = 8
 
     def chosen(self, defaults: Mapping[str, Any]) -> dict[str, Any]:
         """For each of a task's flags: what was given, or else what was saved, or else its default."""

@@ -48,6 +48,9 @@ class Mixture(Processor):
     def __init__(self, members: Sequence[Member]) -> None:
         self.members = {member.name: member for member in members}
         tasks = [member.processor for member in members]
+        self.is_left_to_right = tasks[0].is_left_to_right
+        if any(task.is_left_to_right != self.is_left_to_right for task in tasks):
+            raise InputError("A left-to-right task needs another model than the others do. Train it alone.")
         self.always_windows = any(task.always_windows for task in tasks)
         self.default_length = max(task.default_length for task in tasks)
         self.reads_text = all(task.reads_text for task in tasks)

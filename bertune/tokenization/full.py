@@ -9,6 +9,7 @@ from tokenizers import Tokenizer, normalizers, pre_tokenizers
 
 from bertune import storage
 from bertune.tokenization.basic import BasicTokenizer, Span, fold
+from bertune.tokenization.joining import join_pieces
 from bertune.tokenization.text import convert_to_unicode
 from bertune.tokenization.vocab import convert_by_vocab, load_vocab
 from bertune.tokenization.wordpiece import CONTINUATION, WordpieceTokenizer
@@ -55,6 +56,10 @@ class FullTokenizer:
 
     def convert_ids_to_tokens(self, ids: Iterable[int]) -> list[str]:
         return convert_by_vocab(self.inv_vocab, ids)
+
+    def decode(self, ids: Iterable[int]) -> str:
+        """Readable text, without special tokens. Case, accents and exact spacing are not restored."""
+        return join_pieces(self.convert_ids_to_tokens(ids))
 
     def encode(self, text: str | bytes) -> Encoding:
         """Tokens, ids and character offsets, without `[CLS]` or `[SEP]`."""

@@ -42,6 +42,9 @@ class PublishedTokenizer:
     def convert_ids_to_tokens(self, ids: Iterable[int]) -> list[str]:
         return convert_by_vocab(self.inv_vocab, ids)
 
+    def decode(self, ids: Iterable[int]) -> str:
+        return self._library.decode(list(ids))
+
     def encode(self, text: str | bytes) -> Encoding:
         text = _encodable(convert_to_unicode(text))
         encoded = self._ready().encode(text)
