@@ -19,7 +19,7 @@ import pytest
 import tensorflow as tf
 
 from bertune.cli import main
-from tests import processes, support
+from tests import processes, serving, support
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -127,3 +127,10 @@ def start(tmp_path):
     yield started
     for run in runs:
         run.kill()
+
+
+@pytest.fixture(scope="session")
+def saved_models():
+    """Calls SavedModels in a process that has TensorFlow alone."""
+    with serving.saved_model_process() as call:
+        yield call

@@ -109,7 +109,10 @@ def write_masked_pairs(folder, split, rows):
         record = with_targets(text, [*ids[:place], support.VOCAB.index("[MASK]"), *ids[place + 1 :]], [place])
         return padded_row(record | {"next_sentence_labels": label}, 16, 20)
 
-    write_examples(folder / f"{split}.tfrecord", (row(number, label) for number, (_, label) in enumerate(rows)))
+    if split == "test":
+        write_lines(folder / "test.txt", (VERSES[label].replace("film", "[MASK]") for _, label in rows))
+    else:
+        write_examples(folder / f"{split}.tfrecord", (row(number, label) for number, (_, label) in enumerate(rows)))
 
 
 _ENTAILMENT = ["entailment", "not_entailment"]

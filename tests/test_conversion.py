@@ -41,10 +41,9 @@ def test_the_datasets_are_mlperfs_and_convert_back(bertune, records, tmp_path):
 
 def test_a_folder_is_converted_file_by_file(bertune, records, tmp_path):
     records.rename(records.with_name("part-00000"))
-    support.write_lines(records.with_name("notes.txt"), ["not records"])
-    assert "passed over: notes.txt" in convert(bertune, records.parent, tmp_path / "out")
+    assert "passed over: test.txt" in convert(bertune, records.parent, tmp_path / "out")
     names = sorted(path.name for path in (tmp_path / "out").iterdir())
-    assert names == ["dev.tfrecord.hdf5", "part-00000.hdf5", "test.tfrecord.hdf5"]
+    assert names == ["dev.tfrecord.hdf5", "part-00000.hdf5"]
     assert "one name" in convert(bertune, records.with_name("part-00000"), records.with_name("part-00000"), 2)
 
 

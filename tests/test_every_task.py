@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from bertune.processors import task_names
-from tests import support
+from tests import serving, support
 from tests.task_data import SIZES, write_task
 
 STEPS = 150
@@ -13,7 +13,7 @@ LANGUAGE_METRICS = {"lm": "eval_accuracy", "mlm": "masked_lm_accuracy", "pretrai
 
 
 @pytest.mark.parametrize("task", task_names())
-def test_a_task_learns_resumes_reloads_and_ignores_batching(bertune, job, tmp_path, task):
+def test_a_task_learns_resumes_reloads_serves_and_ignores_batching(bertune, job, saved_models, tmp_path, task):
     data, folder = write_task(task, tmp_path / "task"), job["output_dir"]
     job |= {"task_name": task, "data_dir": data, "num_train_steps": STEPS, "learning_rate": 2e-3}
     job |= {"train_batch_size": 32, **({"learning_rate": 1e-2} if task in LANGUAGE_METRICS else {})}
@@ -40,6 +40,11 @@ def test_a_task_learns_resumes_reloads_and_ignores_batching(bertune, job, tmp_pa
         batching = {"eval_batch_size": 8, "predict_batch_size": 8, "packing": packing}
         bertune("--do_eval", "--do_predict", output_dir=folder, data_dir=data, **batching)
         support.assert_close(outcome(), (results, predictions))
+
+    report = support.read_json(folder / "report.json")
+    assert report["results"] == outcome()[0]
+    assert all(row["interval"] and row["baseline"] is not None for row in report["headline"][:-1])
+    serving.check_every_way_of_serving(bertune, saved_models, folder)
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from bertune.cli import (
     console,
     cpu_tuning,
     generate_tool,
+    model_tools,
     record_tools,
     records_flags,
     run_flags,
@@ -96,7 +97,7 @@ def _tpu_check(arguments: Sequence[str]) -> None:
         )
 
 
-TOOLS = {**record_tools.TOOLS, "generate": generate_tool.TOOL}
+TOOLS = {**model_tools.TOOLS, **record_tools.TOOLS, "generate": generate_tool.TOOL}
 # Each command, and its help.
 _COMMANDS: dict[str, tuple[Callable[[Sequence[str]], None], Callable[[], str]]] = {
     "run": (_run, run_flags.help_text),

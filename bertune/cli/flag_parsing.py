@@ -52,6 +52,7 @@ class FlagSet:
 
     def __init__(self, settings_class: type, sections: Sections) -> None:
         self._sections = sections
+        self.bare_arguments: list[str] = []
         self._flags = {name: flag for section in sections.values() for name, flag in section.items()}
         self.values = flags.FlagValues()  # type: ignore[no-untyped-call]
         self._leaves = _leaves(settings_class)
@@ -72,13 +73,15 @@ class FlagSet:
         self.values[alias] = self.values[name]
 
     def parse(self, arguments: Sequence[str], bare: str | None = None) -> None:
-        """One argument that is no flag may stand for the flag `bare`."""
+        """One argument that is no flag may stand for the flag `bare`. If that is no flag, all are `bare_arguments`."""
         try:
             _, *strays = self.values(["bertune", *map(_with_local_flag_file, ["", *arguments], arguments)])
         except flags.Error as error:
             raise InputError(f"{str(error).rstrip('.')}. See --help.") from None
         except UnicodeDecodeError:
             raise InputError("A --flagfile is not UTF-8 text. Save it as UTF-8.") from None
+        if bare and bare not in self._leaves:
+            self.bare_arguments, strays = strays, []
         if strays and bare and not self.is_given(bare):
             self.values[bare].parse(strays.pop(0))
         if strays:

@@ -22,6 +22,7 @@ class Tool:
     aliases: Mapping[str, str] = dataclasses.field(default_factory=dict)
     bare: str | None = None
     check: Callable[[Any, FlagSet], Any] = lambda settings, _: settings
+    needs_tensorflow: bool = True
 
     def flag_set(self) -> FlagSet:
         flag_set = FlagSet(self.settings_class, {"Flags": self.flags})
@@ -39,7 +40,8 @@ class Tool:
             if field.default is dataclasses.MISSING and not flag_set.values[field.name].value:
                 raise InputError(f"Pass --{field.name}.\nusage: bertune {self.usage}")
         settings = self.check(flag_set.build(self.settings_class), flag_set)
-        cpu_tuning.apply()
-        console.import_tensorflow_quietly()
+        if self.needs_tensorflow:
+            cpu_tuning.apply()
+            console.import_tensorflow_quietly()
         with console.logs_and_progress() as progress:
             self.act(settings, progress)

@@ -44,8 +44,7 @@ class CacheEntry:
     reused: bool
 
     def examples(self) -> Iterator[Fields]:
-        for path in self.examples_paths:
-            yield from _read_examples(path)
+        return read_examples(*self.examples_paths)
 
 
 @dataclass(frozen=True)
@@ -80,7 +79,7 @@ class EntryFiles:
         """From `examples`, which must be there. The entry is not whole until it is sealed."""
         counts: collections.Counter[str] = collections.Counter()
         with storage.atomic_path(self._path(_RECORDS)) as temporary:
-            index = write_records(temporary, convert(_read_examples(self.examples), counts), features)
+            index = write_records(temporary, convert(read_examples(self.examples), counts), features)
         with storage.atomic_path(self._path(_INDEX)) as temporary, temporary.open("wb") as file:
             np.save(file, index)
         return counts
@@ -142,6 +141,12 @@ def write_examples(path: Path, examples: Iterable[Fields]) -> str:
     return digest.hexdigest()
 
 
-def _read_examples(path: Path) -> Iterator[Fields]:
-    with path.open("rb") as file:
-        yield from map(json.loads, file)
+def read_examples(*paths: Path) -> Iterator[Fields]:
+    for path in paths:
+        with path.open("rb") as file:
+            yield from map(json.loads, file)
+
+
+def find_examples(folder: Path, split: str, digest: str) -> list[Path]:
+    """The file of the examples with this digest, if the cache still has it."""
+    return [path for path in sorted(folder.glob(f"{split}-*{_EXAMPLES}")) if storage.file_digest(path) == digest][:1]

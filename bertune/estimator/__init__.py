@@ -1,5 +1,6 @@
 """The `tf.estimator` interface on today's TensorFlow. It knows nothing of text, and is usable alone."""
 
+from bertune.estimator import export
 from bertune.estimator.best_checkpoint import BestCheckpointKeeper
 from bertune.estimator.config import InputPipelineConfig, RunConfig, TPUConfig
 from bertune.estimator.cross_shard import CrossShardOptimizer
@@ -11,6 +12,7 @@ from bertune.estimator.early_stopping import (
     stop_if_no_increase_hook,
 )
 from bertune.estimator.estimator import Estimator
+from bertune.estimator.exporters import BestExporter, FinalExporter, LatestExporter
 from bertune.estimator.hooks import CheckpointSaverListener, LoggingTensorHook, SessionRunArgs, SessionRunHook
 from bertune.estimator.interruption import TrainingInterrupted
 from bertune.estimator.specs import EstimatorSpec, ModeKeys, TPUEstimatorSpec
@@ -21,13 +23,16 @@ from bertune.estimator.warm_start import WarmStartSettings
 
 __all__ = [
     "BestCheckpointKeeper",
+    "BestExporter",
     "CheckpointSaverListener",
     "CrossShardOptimizer",
     "Estimator",
     "EstimatorSpec",
     "EvalSpec",
     "Exporter",
+    "FinalExporter",
     "InputPipelineConfig",
+    "LatestExporter",
     "LoggingTensorHook",
     "ModeKeys",
     "NanLossDuringTrainingError",
@@ -40,6 +45,7 @@ __all__ = [
     "TrainSpec",
     "TrainingInterrupted",
     "WarmStartSettings",
+    "export",
     "stop_if_higher_hook",
     "stop_if_lower_hook",
     "stop_if_no_decrease_hook",

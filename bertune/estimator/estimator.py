@@ -11,7 +11,7 @@ from typing import Any
 import tensorflow as tf
 
 from bertune import storage
-from bertune.estimator import checkpoints, history, inference, user_functions
+from bertune.estimator import checkpoints, history, inference, saved_models, user_functions
 from bertune.estimator.config import RunConfig
 from bertune.estimator.input_position import ResumableInput
 from bertune.estimator.model_graph import ModelGraph
@@ -141,6 +141,33 @@ class Estimator:
         keys = [predict_keys] if isinstance(predict_keys, str) else predict_keys
         placement = self._placement()
         yield from inference.compute_predictions(model, dataset, hooks or (), placement, keys, yield_single_examples)
+
+    def export_saved_model(
+        self,
+        export_dir_base: storage.PathLike,
+        serving_input_receiver_fn: Callable[[], Any],
+        assets_extra: Mapping[str, storage.PathLike] | None = None,
+        as_text: bool = False,
+        checkpoint_path: storage.PathLike | None = None,
+    ) -> str:
+        """Writes the predictions' graph into a folder named by the time, and returns that."""
+        if as_text:
+            raise ValueError("as_text is not supported: TensorFlow 2 writes binary SavedModels only.")
+        inputs: dict[str, tf.Tensor] = {}
+
+        def build(_: Any, __: Any) -> Any:
+            receiver = serving_input_receiver_fn()
+            inputs.update(receiver.receiver_tensors)
+            offered = {"features": receiver.features, "labels": None, "mode": ModeKeys.PREDICT, "config": self._config}
+            return user_functions.call_by_name(self._model_fn, {**offered, "params": self._params_for_export()})
+
+        model = ModelGraph(build, ModeKeys.PREDICT, {})
+        initialize(model, self._chosen(checkpoint_path), self._warm_start)
+        base = storage.mapped_path(export_dir_base)
+        return storage.shown(saved_models.export_timestamped(model, inputs, base, assets_extra or {}))
+
+    def _params_for_export(self) -> Any:
+        return self.params
 
     def latest_checkpoint(self) -> str | None:
         checkpoint = checkpoints.latest_checkpoint(self._folder)

@@ -10,9 +10,9 @@ import tensorflow as tf
 from bertune.estimator.model_graph import ModelGraph
 from bertune.estimator.step import Step
 
-SessionRunHook = tf.compat.v1.train.SessionRunHook
+SessionRunHook: Any = tf.compat.v1.train.SessionRunHook
 SessionRunArgs = tf.compat.v1.train.SessionRunArgs
-CheckpointSaverListener = tf.compat.v1.train.CheckpointSaverListener
+CheckpointSaverListener: Any = tf.compat.v1.train.CheckpointSaverListener
 
 _log = logging.getLogger(__name__)
 

@@ -60,6 +60,9 @@ class TPUEstimator(Estimator):
         batch_size = {} if size is None else {"batch_size": size // self._shares(mode)}
         return {**self.params, **batch_size, "use_tpu": self._use_tpu}
 
+    def _params_for_export(self) -> Any:
+        return {**self.params, "use_tpu": False}
+
     def _dataset(self, input_fn: InputFn, mode: str, start_step: int = 0) -> tf.data.Dataset:
         if "params" not in user_functions.argument_names(input_fn):
             raise ValueError("TPUEstimator's input_fn must take an argument called params, for its batch_size.")

@@ -19,9 +19,16 @@ def ranking_scores(
     judgements: Mapping[str, Mapping[str, int]], run: Mapping[str, Mapping[str, float]]
 ) -> dict[str, float]:
     """Both map query -> document -> a number. As in trec_eval, the mean is over the queries that both have."""
+    by_query = scores_by_query(judgements, run).values()
+    return {name: statistics.fmean(own[name] for own in by_query) for name in MEASURES}
+
+
+def scores_by_query(
+    judgements: Mapping[str, Mapping[str, int]], run: Mapping[str, Mapping[str, float]]
+) -> dict[str, dict[str, float]]:
     import pytrec_eval
 
     judged = {query: dict(grades) for query, grades in judgements.items() if grades}
     evaluator = pytrec_eval.RelevanceEvaluator(judged, set(MEASURES.values()))
-    by_query = evaluator.evaluate({query: dict(scores) for query, scores in run.items()}).values()
-    return {name: statistics.fmean(own[measure] for own in by_query) for name, measure in MEASURES.items()}
+    by_query = evaluator.evaluate({query: dict(scores) for query, scores in run.items()})
+    return {query: {name: own[measure] for name, measure in MEASURES.items()} for query, own in by_query.items()}

@@ -14,7 +14,7 @@ _MODEL_TYPES = ("bert", "distilbert", *_ROBERTAS)
 # Settings that would change the network, and the one value of each that does not.
 _FIXED = {"position_embedding_type": "absolute", "is_decoder": False}
 TANH_GELUS = ("gelu_new", "gelu_fast", "gelu_pytorch_tanh")
-_DISTILBERT_KEYS = {
+DISTILBERT_KEYS = {
     "dim": "hidden_size",
     "n_layers": "num_hidden_layers",
     "n_heads": "num_attention_heads",
@@ -105,7 +105,7 @@ def bert_settings(source: str, settings: Mapping[str, Any]) -> dict[str, Any]:
     check_fixed(source, settings, _FIXED)
     found = {"type_vocab_size": 2, **settings}
     if model_type == "distilbert":
-        found |= {ours: settings[theirs] for theirs, ours in _DISTILBERT_KEYS.items() if theirs in settings}
+        found |= {ours: settings[theirs] for theirs, ours in DISTILBERT_KEYS.items() if theirs in settings}
         found |= {"type_vocab_size": 0, "pooler_act": "relu"}
     if isinstance(found.get("max_position_embeddings"), int):
         found["max_position_embeddings"] -= unused_positions(settings)

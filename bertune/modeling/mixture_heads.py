@@ -68,6 +68,10 @@ class MixtureHead(Head):
     def training_features(self) -> tuple[Feature, ...]:
         return self._named({task.name: task.head.training_features for task in self.tasks})
 
+    @property
+    def input_features(self) -> tuple[Feature, ...]:
+        return self._named({task.name: task.head.input_features for task in self.tasks})
+
     @staticmethod
     def _named(by_task: Mapping[str, Sequence[Feature]]) -> tuple[Feature, ...]:
         return tuple(dataclasses.replace(x, name=f"{name}.{x.name}") for name, own in by_task.items() for x in own)

@@ -86,7 +86,8 @@ def _in_folder(folder: Path) -> Pretrained:
     for name in _SAFETENSORS:
         if (folder / name).is_file():
             return Pretrained(folder / name)
-    prefixes = sorted(index.with_suffix("") for index in folder.glob("*.index"))
+    pattern = "variables/variables.index" if (folder / "saved_model.pb").is_file() else "*.index"
+    prefixes = sorted(index.with_suffix("") for index in folder.glob(pattern))
     if len(prefixes) == 1:
         storage.fetch_parts(prefixes[0])
         return Pretrained(prefixes[0])

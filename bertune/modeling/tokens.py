@@ -1,5 +1,6 @@
 """A batch as the encoder sees it. R rows of width W hold B records."""
 
+import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -40,9 +41,17 @@ class Tokens:
 
     @classmethod
     def from_features(cls, features: Mapping[str, tf.Tensor]) -> "Tokens":
-        """Takes a batch of `bertune.data.packing`, or the original's `input_ids`, `input_mask` and `segment_ids`."""
+        """Takes a batch of `bertune.data.packing`, or the original's `input_ids`, `input_mask` and `segment_ids`.
+
+        A padded record's second input has a 2 after those names, and is of the same width.
+        """
         if "pack_ids" not in features:
-            return cls.padded(features["input_ids"], features["input_mask"], features["segment_ids"])
+            names = ("input_ids", "input_mask", "segment_ids")
+            if "input_ids2" not in features:
+                return cls.padded(*(features[name] for name in names))
+            width = tf.shape(features["input_ids"])[1]
+            both = (tf.reshape(tf.stack([features[name], features[f"{name}2"]], 1), [-1, width]) for name in names)
+            return dataclasses.replace(cls.padded(*both), inputs_per_record=2)
         pack_ids, positions, firsts = features["pack_ids"], features["position_ids"], features["first_positions"]
         if (seconds := features.get(SECOND_START.name)) is not None:
             own_second = tf.gather(seconds, tf.maximum(pack_ids - 1, 0))

@@ -22,7 +22,7 @@ _ENCODER_SCOPES = ("bert/", "newslm/", "gpt2/")
 _POOLER_SCOPE = "bert/pooler/"
 # What a checkpoint holds that is not a weight, and so is not worth reporting as unused.
 _NOT_WEIGHTS = re.compile(
-    r"(^global_step|/adam_[mv]|/adafactor_v[rc]?|/position_ids|\.attn\.(masked_)?bias|^cls/predictions/decoder/.*)$"
+    r"(^global_step|^loss_scale/.*|^_CHECKPOINTABLE_OBJECT_GRAPH|/adam_[mv]|/adafactor_v[rc]?|/position_ids|\.attn\.(masked_)?bias|^cls/predictions/decoder/.*)$"
 )
 
 _log = logging.getLogger(__name__)
@@ -64,6 +64,12 @@ def load_weights(
         *(len(loaded), source.weights, listing(new) or "none", listing(unused, 4) or "none"),
     )
     return loaded
+
+
+def read_weights(source: Pretrained) -> dict[str, npt.NDArray[Any]]:
+    """All but the optimizer's state."""
+    with _reading(source):
+        return {name: own.read() for name, own in sorted(_stored(source).items()) if not _NOT_WEIGHTS.search(name)}
 
 
 def classifier_outputs(source: Pretrained) -> int | None:
@@ -118,7 +124,13 @@ def _check_encoder(source: Pretrained, stored: Mapping[str, _Stored], variables:
 def _checkpoint(source: Pretrained) -> dict[str, _Stored]:
     reader = tf.train.load_checkpoint(str(source.weights))
     shapes = reader.get_variable_to_shape_map()
-    return {name: _Stored(shape, partial(reader.get_tensor, name)) for name, shape in shapes.items()}
+    return {_variable_name(key): _Stored(shape, partial(reader.get_tensor, key)) for key, shape in shapes.items()}
+
+
+def _variable_name(key: str) -> str:
+    """A SavedModel that bertune wrote spells it as a path of objects."""
+    match = re.fullmatch(r"weights/([^/]+)/\.ATTRIBUTES/VARIABLE_VALUE", key)
+    return re.sub(r"\.([.S])", lambda escape: "/" if escape[1] == "S" else ".", match[1]) if match else key
 
 
 def _safetensors(source: Pretrained, label_order: Sequence[int] | None) -> dict[str, _Stored]:

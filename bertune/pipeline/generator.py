@@ -1,6 +1,5 @@
 """Continues prompts with a left-to-right model that is loaded once."""
 
-import dataclasses
 import itertools
 import math
 import random
@@ -85,20 +84,22 @@ class Generator:
     ) -> Iterator[list[Sample]]:
         """The samples of each (number, `prompt_ids`), lazily."""
         check_sampling(sampling)
-        if sampling.seed is None:
-            sampling = dataclasses.replace(sampling, seed=random.getrandbits(31))
-        rows = (
-            _Row(
-                ids,
-                min(sampling.max_new_tokens or self.positions, self.positions + 1 - len(ids)),
-                int(np.random.SeedSequence([sampling.seed or 0, number, sample]).generate_state(1)[0]),
-            )
-            for number, ids in prompts
-            for sample in range(sampling.samples)
-        )
-        batches = iter(lambda: list(itertools.islice(rows, batch_size or self.max_batch_size)), [])
-        samples = itertools.chain.from_iterable(self._run(batch, sampling) for batch in batches)
+        samples = self.continue_rows(self.rows(prompts, sampling), sampling, batch_size)
         return iter(lambda: list(itertools.islice(samples, sampling.samples)), [])
+
+    def rows(self, prompts: Iterable[tuple[int, list[int]]], sampling: Sampling) -> Iterator[_Row]:
+        seed = random.getrandbits(31) if sampling.seed is None else sampling.seed
+        for number, ids in prompts:
+            budget = min(sampling.max_new_tokens or self.positions, self.positions + 1 - len(ids))
+            for sample in range(sampling.samples):
+                yield _Row(ids, budget, int(np.random.SeedSequence([seed, number, sample]).generate_state(1)[0]))
+
+    def continue_rows(
+        self, rows: Iterable[_Row], sampling: Sampling, batch_size: int | None = None
+    ) -> Iterator[Sample]:
+        upcoming = iter(rows)
+        while batch := list(itertools.islice(upcoming, batch_size or self.max_batch_size)):
+            yield from self._run(batch, sampling)
 
     def _run(self, rows: Sequence[_Row], sampling: Sampling) -> Iterator[Sample]:
         width, budget = max(len(row.ids) for row in rows), max(row.budget for row in rows)

@@ -16,6 +16,7 @@ from bertune.pipeline.saved_run import SavedRun
 from bertune.pipeline.settings import ModelSettings, RunSettings
 from bertune.processors import TextEncoder
 from bertune.processors.encoding import LeftToRightEncoder, Tokenizer
+from bertune.reports.trial_results import trial_folder
 from bertune.storage.scratch import scratch_folder
 from bertune.tokenization import FullTokenizer, load_vocab, validate_case_matches_checkpoint
 from bertune.tokenization.byte_pairs import as_tokenizer_file
@@ -36,6 +37,8 @@ def find_weights(init_checkpoint: storage.PathLike) -> Pretrained:
         saved = SavedRun.read(folder)
         if checkpoint := saved.checkpoint() if saved else checkpoints.latest_checkpoint(folder):
             return Pretrained(checkpoint)
+    if (first := trial_folder(folder, 1)).is_dir():
+        raise InputError(f"{folder} holds trials. Name one of them, such as {first}.")
     return find_pretrained(init_checkpoint)
 
 
@@ -66,6 +69,9 @@ class ModelSource:
         storage.write_json(
             folder / ("config.json" if isinstance(self.config, GroverConfig) else CONFIG_FILE), self.config.to_dict()
         )
+        self.save_vocabulary(folder)
+
+    def save_vocabulary(self, folder: Path) -> None:
         is_published = _is_published(self.vocab_file)
         with storage.atomic_path(folder / (TOKENIZER_FILE if is_published else VOCAB_FILE)) as temporary:
             temporary.write_bytes(self.vocab_file.read_bytes())

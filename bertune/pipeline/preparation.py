@@ -18,7 +18,7 @@ from bertune.pipeline.shards import Shards
 from bertune.pipeline.splits import SplitRecords
 from bertune.pipeline.task_setup import ReadyTask, set_up_task
 from bertune.processors import Processor, Split
-from bertune.processors.mixture import Mixture
+from bertune.processors.mixture import Mixture, tasks_of
 from bertune.storage.scratch import scratch_folder
 
 # With the data, the task and the model, these decide the weights at any step. The number of steps may be raised.
@@ -143,7 +143,11 @@ def _count_steps(settings: RunSettings, records: int) -> int:
 def _run_file_content(prepared: PreparedRun) -> dict[str, Any]:
     settings, model = prepared.settings, prepared.model
     saved = dict(model.origin.own_run.content) if model.origin.own_run else {}
-    read = {split.title: {"sha256": entry.examples_digest, **entry.counts} for split, entry in prepared.data.items()}
+    read: dict[str, dict[str, Any]] = {
+        split.title: {"sha256": entry.examples_digest, **entry.counts} for split, entry in prepared.data.items()
+    }
+    for name, own in tasks_of(prepared.processor).items() if settings.do_train else ():
+        read["train"][f"{name}.left_out" if name else "left_out"] = own.left_out_of_training()
     inputs = {**saved.get("inputs", {}), **read}
     if saved and not settings.do_train:
         return {**saved, "inputs": inputs}

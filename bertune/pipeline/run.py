@@ -25,9 +25,11 @@ from bertune.pipeline.hardware import Hardware, find_hardware
 from bertune.pipeline.job_estimator import create_estimator, create_input_fn, create_scorer
 from bertune.pipeline.preparation import PreparedRun, prepare
 from bertune.pipeline.progress import Progress
+from bertune.pipeline.reporting import write_reports
 from bertune.pipeline.saved_run import SavedRun, update_notes
 from bertune.pipeline.scoring import LOSS_NAMES, Evaluation
 from bertune.pipeline.settings import RunSettings
+from bertune.pipeline.train_log import FILE_NAME as LOG_FILE
 from bertune.pipeline.train_log import TrainLogHook
 from bertune.pipeline.trials import as_trial, run_trials
 from bertune.processors import Split
@@ -104,7 +106,8 @@ def _report(
         if job.processor.adopt(evaluation.results):
             update_notes(folder, job.processor.notes())
         _write_results(job, evaluation)
-        _log.info("Evaluated %s.", weights_name)
+        write_reports(job, evaluation)
+        _log.info("Evaluated %s. The report is %s.", weights_name, folder / "report.html")
     if settings.do_predict:
         paths = create_scorer(job, hardware, Split.TEST, progress).write_predictions(outputs(Split.TEST), folder)
         count = job.data[Split.TEST].counts["examples"]
@@ -138,7 +141,7 @@ def _train(job: PreparedRun, hardware: Hardware, progress: Progress) -> Evaluati
     input_fn, hooks = create_input_fn(job, hardware, Split.TRAIN), []
     if hardware.owns_output:
         _check_starting_point(job)
-        log_file, batch_size = settings.output_dir / "train_log.jsonl", settings.batches.train_batch_size
+        log_file, batch_size = settings.output_dir / LOG_FILE, settings.batches.train_batch_size
         hooks.append(
             TrainLogHook(log_file, settings.training.log_every_n_steps, job.num_train_steps, batch_size, progress)
         )

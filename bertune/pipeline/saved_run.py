@@ -10,9 +10,12 @@ from typing import Any
 from bertune import __version__, storage
 from bertune.errors import InputError, listing
 from bertune.estimator import checkpoints
+from bertune.estimator.saved_models import EXTRA_ASSETS
 
 FORMAT_VERSION = 1
 FILE_NAME = "run.json"
+# The part of it that goes with an export.
+EXPORT_FILE = "bertune.json"
 
 _LIBRARIES = ("tensorflow", "tokenizers", "numpy", "scikit-learn", "safetensors")
 
@@ -37,8 +40,15 @@ class SavedRun:
 
     @classmethod
     def holding(cls, weights: Path) -> "SavedRun | None":
-        """The run that a checkpoint belongs to, be it in the run's folder or in `export/<name>` below that."""
+        """The run that a checkpoint belongs to, be it in the run's folder or in `export/<name>` below that.
+
+        For exported weights it is what the export says of that run.
+        """
         folder = weights.resolve().parent
+        path = folder.parent / EXTRA_ASSETS / EXPORT_FILE if folder.name == "variables" else folder / EXPORT_FILE
+        if storage.fetch(path).is_file():
+            storage.check_format_version(path, content := storage.read_json_object(path), FORMAT_VERSION)
+            return cls(path.parent, content)
         return cls.read(folder.parent.parent if folder.parent.name == "export" else folder)
 
     @property
@@ -99,7 +109,7 @@ def _shown(value: Any) -> str:
     return f"[{listing(value, 8)}]" if isinstance(value, list) else str(value)
 
 
-def write_run(folder: Path, content: Mapping[str, Any]) -> None:
+def write_run(folder: Path, content: Mapping[str, Any], file_name: str = FILE_NAME) -> None:
     versions = {"bertune": __version__, "python": platform.python_version()}
     for library in _LIBRARIES:
         try:
@@ -107,7 +117,7 @@ def write_run(folder: Path, content: Mapping[str, Any]) -> None:
         except importlib.metadata.PackageNotFoundError:
             # Another distribution, such as tensorflow-cpu, provides it.
             versions[library] = "unknown"
-    storage.write_json(folder / FILE_NAME, {"versions": versions, **content, "format_version": FORMAT_VERSION})
+    storage.write_json(folder / file_name, {"versions": versions, **content, "format_version": FORMAT_VERSION})
 
 
 def update_notes(folder: Path, notes: Mapping[str, Any]) -> None:

@@ -2,7 +2,7 @@
 
 import itertools
 import statistics
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from bertune.data import plan
-from bertune.data.cache import CacheEntry
+from bertune.data.cache import CacheEntry, Fields
 from bertune.data.features import EXAMPLE_INDEX
 from bertune.errors import RunError
 from bertune.pipeline.progress import Progress
 from bertune.processors import Processor, TextEncoder, Window
 from bertune.processors.base import Decoded, Prediction
 from bertune.processors.mixture import Joined, Mixture, by_task
+from bertune.processors.student import without_lesson
 from bertune.processors.teacher_outputs import write_teacher_outputs
 from bertune.reports.results import read_predictions, task_folder, write_predictions
 
@@ -86,7 +87,7 @@ class Scorer:
             own = task_folder(folder, name)
             paths.append(own / "predictions.jsonl")
             write_predictions(paths[-1], task.keep_outputs(own, self._decoded(task, joined)))
-            task.post_process(own, _Results(self, name, paths[-1]))
+            task.post_process(own, _Results(task, name, self.entry, paths[-1]))
             task.write_submission(folder / "glue_submission", read_predictions(paths[-1]))
         return paths
 
@@ -124,22 +125,21 @@ def check_not_nan(example: Any, windows: list[Window]) -> None:
         raise RunError(f"The model's output for {example.guid!r} is NaN, so its weights are damaged.")
 
 
-def own_examples(processor: Processor, entry: CacheEntry, name: str | None) -> Iterator[Any]:
-    """Those of one task."""
-    examples = map(processor.load_example, entry.examples())
-    if isinstance(processor, Mixture):
-        return (processor.own_example(example) for example in examples if example.task == name)
-    return examples
+def own_examples(task: Processor, name: str | None, examples: Iterable[Fields]) -> Iterator[Any]:
+    """One task's, from the stored examples of its run."""
+    own = examples if name is None else (fields["fields"] for fields in examples if fields["task"] == name)
+    return (task.load_example(without_lesson(fields)) for fields in own)
 
 
 @dataclass(frozen=True)
 class _Results:
     """(example, prediction) pairs, read from disk anew at each iteration."""
 
-    scorer: Scorer
+    task: Processor
     name: str | None
+    entry: CacheEntry
     predictions_file: Path
 
     def __iter__(self) -> Iterator[tuple[Any, Prediction]]:
-        examples = own_examples(self.scorer.processor, self.scorer.entry, self.name)
+        examples = own_examples(self.task, self.name, self.entry.examples())
         return zip(examples, read_predictions(self.predictions_file), strict=True)

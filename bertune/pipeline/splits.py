@@ -22,13 +22,13 @@ from bertune.processors import Featurized, Processor, Split, TextEncoder
 from bertune.processors.mixture import Mixture, tasks_of
 
 _CHUNK_EXAMPLES = 1024
-_WORRYING_UNKNOWN_SHARE = 0.05
+WORRYING_UNKNOWN_SHARE = 0.05
 
 _log = logging.getLogger(__name__)
 
 
 def warn_of_unknown_tokens(title: str, share: float) -> None:
-    if share > _WORRYING_UNKNOWN_SHARE:
+    if share > WORRYING_UNKNOWN_SHARE:
         _log.warning(
             "%.0f%% of the %s tokens are unknown ([UNK]). Use a model for this language, and check --do_lower_case.",
             *(100 * share, title),

@@ -1,6 +1,6 @@
 """The settings of the commands that train nothing, named and defaulted as their flags are."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from bertune.processors.masking import DEFAULT_MAX_PREDICTIONS, DEFAULT_PROBABILITY
@@ -114,3 +114,38 @@ class ShowRecordsSettings:
     vocab_file: Path | None = None
     init_checkpoint: str | None = None
     rows: int = 3
+
+
+@dataclass(frozen=True)
+class ReportSettings:
+    metric: str | None = None
+    output_dir: Path | None = None
+    runs: tuple[str, ...] = field(default=(), metadata={"is_flag": False})
+
+
+@dataclass(frozen=True)
+class ExportSettings:
+    output_dir: Path
+    export_dir: Path
+    format: str = "saved_model"
+    task_name: str | None = None
+    use_best_checkpoint: bool | None = None
+
+
+@dataclass(frozen=True)
+class ServeLimits:
+    max_body_bytes: int = 2**20
+    max_inputs: int = 256
+    max_windows: int = 1024
+    max_samples: int = 16
+    max_new_tokens: int = 1024
+
+
+@dataclass(frozen=True)
+class ServeSettings:
+    output_dir: str
+    task_name: str | None = None
+    host: str = "127.0.0.1"
+    port: int = 8000
+    batch_size: int = 32
+    limits: ServeLimits = ServeLimits()

@@ -11,6 +11,8 @@ from bertune.estimator import SessionRunArgs, SessionRunHook
 from bertune.pipeline.progress import Progress
 from bertune.reports.results import short_float
 
+FILE_NAME = "train_log.jsonl"
+
 
 class TrainLogHook(SessionRunHook):
     """Logs every `every_n_steps`th step, and the last."""
@@ -26,7 +28,7 @@ class TrainLogHook(SessionRunHook):
     def after_create_session(self, session: Any, coord: Any) -> None:
         step = int(session.run("global_step"))
         # Lines past the checkpoint are of steps that will be taken again.
-        kept = [entry for entry in self._read() if entry["step"] <= step]
+        kept = [entry for entry in read_log(self._path) if entry["step"] <= step]
         storage.write_lines(self._path, [json.dumps(entry) for entry in kept])
         self._began = time.monotonic() - (kept[-1]["seconds"] if kept else 0)
         self._progress.start("Training", "steps", self._last_step, done=step)
@@ -61,7 +63,8 @@ class TrainLogHook(SessionRunHook):
                 file.write(json.dumps(self._unwritten) + "\n")
             self._unwritten = None
 
-    def _read(self) -> list[dict[str, Any]]:
-        lines = self._path.read_text(encoding="utf-8").splitlines() if self._path.exists() else []
-        # A killed run may have left half a line.
-        return [json.loads(line) for line in lines if line.endswith("}")]
+
+def read_log(path: Path) -> list[dict[str, Any]]:
+    lines = path.read_text(encoding="utf-8").splitlines() if path.exists() else []
+    # A killed run may have left half a line.
+    return [json.loads(line) for line in lines if line.endswith("}")]

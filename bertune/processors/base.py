@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from bertune.data.data_ids import DataIDManager
 from bertune.data.features import Record
+from bertune.errors import InputError
 from bertune.processors.encoding import TextEncoder
 from bertune.processors.inputs import Split, TaskInputs, TaskSetup
+from bertune.reports.review import Case, Review, Sample
 
 if TYPE_CHECKING:
     from bertune.modeling import Head
@@ -140,6 +142,29 @@ class Processor(abc.ABC):
     @abc.abstractmethod
     def score(self, examples: Sequence[Any], predictions: Sequence[Prediction]) -> dict[str, float]:
         """Metrics by name."""
+
+    def sample(self, example: Any) -> Sample:
+        """For the report. Unless a task says otherwise, an example's texts are its strings."""
+        return Sample([x for name, x in vars(example).items() if isinstance(x, str) and name not in ("guid", "label")])
+
+    def review(self, examples: Sequence[Any], predictions: Sequence[Prediction]) -> Review:
+        """For the report, after `score` and `adopt`. With this one, only the loss has an interval."""
+        return Review([Case(*pair) for pair in self.samples(examples)])
+
+    def samples(self, examples: Sequence[Any]) -> list[tuple[Any, Sample]]:
+        return [(example.guid, self.sample(example)) for example in examples]
+
+    def left_out_of_training(self) -> Mapping[str, int]:
+        """Rows that were read and are not trained on, by the words that follow "rows" in the report."""
+        return {}
+
+    def input_fields(self) -> Mapping[str, str]:
+        """What `Predictor` takes: each field's name, and its kind from `bertune.processors.requests`."""
+        raise InputError(f"{type(self).__name__} cannot take raw input. Give it input_fields and example_from.")
+
+    def example_from(self, fields: Mapping[str, Any], place: str) -> Any:
+        """The example of checked `fields`. `place` serves as its guid."""
+        raise NotImplementedError
 
     def post_process(self, output_dir: Path, results: Iterable[tuple[Any, Prediction]]) -> None:  # noqa: B027
         """Writes the task's own files from (example, prediction) pairs. `results` can be iterated more than once."""

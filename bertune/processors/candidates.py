@@ -45,6 +45,10 @@ class RankExample:
     # In pairwise training, the fields of a less relevant candidate.
     worse: dict[str, Any] | None = None
 
+    def ids(self) -> dict[str, Any]:
+        """For its prediction. Raw input has none."""
+        return {"query_id": self.query_id, "doc_id": self.doc_id} if self.query_id else {}
+
     @property
     def label(self) -> int:
         return int((self.grade or 0) > 0)

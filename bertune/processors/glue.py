@@ -46,6 +46,9 @@ class _GlueProcessor(OneAnswerProcessor, DataProcessor):
             self.read_record_file(path, split) if is_record_file(path) else self._read_file(path, split, inputs.reading)
         )
 
+    def takes_pairs(self) -> bool:
+        return len(self.layout.text_names) == 2
+
     def write_submission(self, folder: Path, predictions: Iterable[Prediction]) -> None:
         if self.submission_name:
             answers = (x["label"] if "label" in x else f"{min(max(x['value'], 0), 5):.3f}" for x in predictions)

@@ -25,6 +25,7 @@ from bertune.processors.running_text import (
     target_places,
 )
 from bertune.reports.results import short_float
+from bertune.reports.review import Review
 
 if TYPE_CHECKING:
     from bertune.modeling import Head
@@ -48,7 +49,7 @@ def padded_row(record: Record, max_seq_length: int, max_predictions: int) -> dic
     from bertune.data.padded_records import pad_text
 
     places = [place for place, flag in enumerate(record[IS_TARGET]) if flag]
-    columns = (places, [record[TARGET_IDS][place] for place in places], [1.0] * len(places))
+    columns: tuple[list[Any], ...] = (places, [record[TARGET_IDS][place] for place in places], [1.0] * len(places))
     padded = {
         x: [*y, *[zero] * (max_predictions - len(y))] for x, y, zero in zip(_MASKED, columns, (0, 0, 0.0), strict=True)
     }
@@ -201,13 +202,29 @@ class PretrainingProcessor(MaskedLmProcessor):
         return [*super().metric_names(), "next_sentence_loss", "next_sentence_accuracy"]
 
     def score(self, examples: Sequence[TextExample], predictions: Sequence[Prediction]) -> dict[str, float]:
-        shares = [right_share(*pair) for pair in zip(examples, predictions, strict=True)]
+        shares = [_right_share(*pair) for pair in zip(examples, predictions, strict=True)]
         results = super().score(examples, predictions)
         results["next_sentence_loss"] = statistics.fmean(-math.log(share) for share in shares)
         results["next_sentence_accuracy"] = statistics.fmean(share > 0.5 for share in shares)
         return {**results, "eval_loss": results["masked_lm_loss"] + results["next_sentence_loss"]}
 
+    def review(self, examples: Sequence[TextExample], predictions: Sequence[Prediction]) -> Review:
+        review = super().review(examples, predictions)
+        for case, share in zip(review.cases, map(_right_share, examples, predictions), strict=True):
+            case.tallies |= {"count": 1, "next_sentence_loss": -math.log(share), "next_sentence_accuracy": share > 0.5}
+            case.baseline = {
+                **case.baseline,
+                "count": 1,
+                "next_sentence_loss": math.log(2),
+                "next_sentence_accuracy": 0.5,
+            }
+        review.measures |= {
+            name: ["mean", name, "count", 1] for name in ("next_sentence_loss", "next_sentence_accuracy")
+        }
+        review.baseline = f"{review.baseline}, and the next sentence by a coin"
+        return review
 
-def right_share(example: TextExample, prediction: Prediction) -> float:
+
+def _right_share(example: TextExample, prediction: Prediction) -> float:
     """The probability given to the record's next-sentence label, and never 0."""
     return max(prediction["next_sentence_probabilities"][(example.record or {})[NEXT_SENTENCE]], 1e-38)

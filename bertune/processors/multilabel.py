@@ -15,8 +15,10 @@ from bertune.processors.encoding import TextEncoder
 from bertune.processors.inputs import Split, TaskSetup
 from bertune.processors.labels import LabelSet
 from bertune.processors.own_data import UNSEEN_REMEDY, OwnDataProcessor, Placed
+from bertune.processors.reviews import whole_texts
 from bertune.processors.sentence import InputExample, SentenceProcessor, write_probabilities
 from bertune.reports.results import short_float
+from bertune.reports.review import Review
 
 if TYPE_CHECKING:
     from bertune.modeling import Head
@@ -149,6 +151,12 @@ class MultiLabelProcessor(OwnDataProcessor, SentenceProcessor):
                 results.get(f"threshold/{name}", results.get("threshold", 0)) for name in self._labels.names
             ]
         return self._tunes
+
+    def review(self, examples: Sequence[InputExample], predictions: Sequence[Prediction]) -> Review:
+        # Chosen again, since the thresholds may have been tuned in the meantime.
+        probabilities = np.array([list(prediction["probabilities"].values()) for prediction in predictions])
+        answers = self._names(self._choose(probabilities, self._thresholds))
+        return whole_texts.several_labels(self.samples(examples), probabilities, answers, self._labels.names)
 
     def post_process(self, output_dir: Path, results: Iterable[tuple[Any, Prediction]]) -> None:
         write_probabilities(output_dir, results)

@@ -15,7 +15,11 @@ from bertune.processors.encoding import TextEncoder
 from bertune.processors.inputs import Split, TaskInputs, TaskSetup
 from bertune.processors.question_files import OpenExample, question_file, read_open_questions
 from bertune.processors.registry import register
+from bertune.processors.requests import TEXT, TEXTS
+from bertune.processors.reviews.spans import Answered
+from bertune.processors.reviews.spans import answers as review_answers
 from bertune.reports.results import write_by_id
+from bertune.reports.review import Review, Sample
 
 if TYPE_CHECKING:
     from bertune.modeling import Head
@@ -141,6 +145,25 @@ class OpenQaProcessor(Processor):
             for name, column in zip(self.metric_names(), zip(*scores, strict=True), strict=True):
                 results[f"{name}_at_{count}"] = 100 * statistics.fmean(column)
         return results | {name: results[f"{name}_at_{max(self._counts)}"] for name in self.metric_names()}
+
+    def input_fields(self) -> Mapping[str, str]:
+        return {"question": TEXT, "paragraphs": TEXTS}
+
+    def example_from(self, fields: Mapping[str, Any], place: str) -> OpenExample:
+        return OpenExample(
+            place, fields["question"], list(fields["paragraphs"]), [[] for _ in fields["paragraphs"]], None
+        )
+
+    def sample(self, example: OpenExample) -> Sample:
+        return Sample([example.question], (), "\n".join(example.answers) if example.answers else None)
+
+    def review(self, examples: Sequence[OpenExample], predictions: Sequence[Prediction]) -> Review:
+        def answered(x: OpenExample, prediction: Prediction) -> Answered:
+            best = next(iter(prediction["nbest"]), None)
+            number, share = (best["paragraph"], best["probability"]) if best else (0, 0.0)
+            return Answered(x.guid, self.sample(x), x.answers or [], x.paragraphs[number], x.spans[number], best, share)
+
+        return review_answers(list(map(answered, examples, predictions)), has_nulls=False)
 
     def post_process(self, output_dir: Path, results: Iterable[tuple[Any, Prediction]]) -> None:
         write_by_id(

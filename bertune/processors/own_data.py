@@ -91,6 +91,9 @@ class OwnDataProcessor(Processor):
                 example.guid = f"{source.title}-{index + 1}"
             yield self.check(example, place, split)
 
+    def left_out_of_training(self) -> Mapping[str, int]:
+        return {} if self._held_out is None else {"are held out as the dev set": int(self._held_out.sum())}
+
     def learn_labels(
         self, labelled: Iterable[tuple[str, Iterable[str]]], listed: Path | None
     ) -> tuple[LabelSet, collections.Counter[str]]:

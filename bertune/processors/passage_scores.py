@@ -51,7 +51,7 @@ COMBINATIONS: dict[str, Callable[[Sequence[float], int], float]] = {
 }
 
 
-def _by_document(scores: Iterable[tuple[str, float]], combine: str) -> dict[str, float]:
+def by_document(scores: Iterable[tuple[str, float]], combine: str) -> dict[str, float]:
     """With `*_doc_max`, a candidate `<doc>_<part>` stands for its document."""
     best: dict[str, float] = {}
     for name, score in scores:
@@ -75,7 +75,7 @@ def score_run(examples: Sequence[Any], predictions: Sequence[Prediction], combin
         runs["eval_input"] = {q: [(x.doc_id, x.run_score) for x, _ in pairs] for q, pairs in by_query.items()}
     results: dict[str, float] = {"num_queries": len(judgements)}
     for prefix, run in runs.items():
-        scores = ranking_scores(judgements, {query: _by_document(own, combine) for query, own in run.items()})
+        scores = ranking_scores(judgements, {query: by_document(own, combine) for query, own in run.items()})
         results |= {f"{prefix}_{name}": value for name, value in scores.items()}
     return results
 
@@ -89,7 +89,7 @@ def write_run(output_dir: Path, predictions: Iterable[Prediction], combine: str)
                 pairs = ((x, pair) for x in own for pair in zip(x["passage_scores"], x["passage_spans"], strict=True))
                 entries = [(score, x["doc_id"], *span) for x, (score, span) in pairs]
             else:
-                documents = _by_document(((x["doc_id"], x["score"]) for x in own), combine)
+                documents = by_document(((x["doc_id"], x["score"]) for x in own), combine)
                 entries = [(score, doc_id) for doc_id, score in documents.items()]
             for rank, (score, doc_id, *span) in enumerate(sorted(entries, reverse=True)):
                 yield run_line(query_id, doc_id, rank, score, *span)

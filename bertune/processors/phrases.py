@@ -21,8 +21,11 @@ from bertune.processors.modularized_files import ModularizedProcessor, fields, w
 from bertune.processors.multilabel import DEFAULT_THRESHOLD
 from bertune.processors.own_data import UNSEEN_REMEDY, Placed
 from bertune.processors.registry import register
+from bertune.processors.requests import TEXT
+from bertune.processors.reviews import spans
 from bertune.processors.token_windows import token_probabilities, token_records
 from bertune.reports.results import short_float
+from bertune.reports.review import Mark, Review, Sample
 from bertune.tokenization import FullTokenizer
 from bertune.tokenization.basic import Span, fold
 
@@ -134,6 +137,22 @@ class _PhraseProcessor(ModularizedProcessor):
         scores = example_scores([target or set() for target, _ in pairs], [answer for _, answer in pairs])
         return {f"eval_{name}": value for name, value in scores.items()}
 
+    def input_fields(self) -> Mapping[str, str]:
+        return {"text": TEXT}
+
+    def example_from(self, fields: Mapping[str, Any], place: str) -> PhraseExample:
+        return PhraseExample(place, fields["text"], fields.get("tag"))
+
+    def sample(self, example: PhraseExample) -> Sample:
+        marks, cue = _gold_marks(example), [example.cue] if example.cue else []
+        return Sample(
+            [*cue, example.text], cue or [x.label for x in marks if x.label], spans.listed(example.text, marks)
+        )
+
+    def review(self, examples: Sequence[PhraseExample], predictions: Sequence[Prediction]) -> Review:
+        tokens = [self._marked_tokens(*pair) for pair in zip(examples, predictions, strict=True)]
+        return spans.phrases(self.samples(examples), list(map(_gold_marks, examples)), predictions, tokens)
+
     def post_process(self, output_dir: Path, results: Iterable[tuple[Any, Prediction]]) -> None:
         write_predict_result(output_dir, (self._result_row(prediction["phrases"]) for _, prediction in results))
         write_test_result(output_dir, [self._marked_tokens(*pair) for pair in results if pair[0].phrases is not None])
@@ -168,6 +187,10 @@ class _PhraseProcessor(ModularizedProcessor):
         return None if example.phrases is None else target, answer
 
 
+def _gold_marks(example: PhraseExample) -> list[Mark]:
+    return [Mark(start, end, "gold", "" if tag == _MARKED else tag) for start, end, tag in example.phrases or ()]
+
+
 def _token_tags(offsets: list[Span], phrases: list[list[Any]]) -> list[str | None]:
     """A later phrase overwrites an earlier one."""
     tags: list[str | None] = [None] * len(offsets)
@@ -183,6 +206,9 @@ class PhraseProcessor(_PhraseProcessor):
 
     file_name = "{}_xs_converted_tag.txt"
     by_character = False
+
+    def input_fields(self) -> Mapping[str, str]:
+        return {"text": TEXT, "tag": TEXT}
 
     def read_file(self, path: Path, split: Split) -> Iterator[Placed]:
         partner = self.partner(path, _RENAME)

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from bertune.data.id_records import IdRecord, read_id_records
 from bertune.data.trec_files import read_judgements
 from bertune.errors import InputError
@@ -16,7 +18,10 @@ from bertune.processors.candidates import RankExample, ids_of, judged, label_of
 from bertune.processors.encoding import TextEncoder
 from bertune.processors.inputs import Split, TaskInputs, TaskSetup
 from bertune.processors.registry import register
+from bertune.processors.requests import NUMBERS
+from bertune.processors.reviews import rankings
 from bertune.reports.results import short_float
+from bertune.reports.review import Review, Sample
 
 if TYPE_CHECKING:
     from bertune.modeling import Head
@@ -97,13 +102,29 @@ class RankVectorsProcessor(Processor):
 
     def decode(self, example: StackedExample, windows: Sequence[Window], encoder: TextEncoder) -> Prediction:
         score = short_float(windows[0].outputs["logits"][0])
-        return {"query_id": example.query_id, "doc_id": example.doc_id, "score": score}
+        return {**example.ids(), "score": score}
 
     def metric_names(self) -> Sequence[str]:
         return passage_scores.METRIC_NAMES
 
     def score(self, examples: Sequence[StackedExample], predictions: Sequence[Prediction]) -> dict[str, float]:
         return passage_scores.score_run(examples, predictions, "max")
+
+    def input_fields(self) -> Mapping[str, str]:
+        return {"vectors": NUMBERS}
+
+    def example_from(self, fields: Mapping[str, Any], place: str) -> StackedExample:
+        (count, size), vectors = self._shape or (0, 0), np.asarray(fields["vectors"], float)
+        if vectors.shape[1:] != (size,) or len(vectors) > count:
+            raise InputError(f"{place}: vectors should be up to {count} lists of {size} numbers each.")
+        padded = np.pad(vectors, [(0, count - len(vectors)), (0, 0)]).ravel().tolist()
+        return StackedExample(place, "", "", vectors=padded, valid_mask=[int(n < len(vectors)) for n in range(count)])
+
+    def sample(self, example: StackedExample) -> Sample:
+        return rankings.candidate_sample(example)
+
+    def review(self, examples: Sequence[StackedExample], predictions: Sequence[Prediction]) -> Review:
+        return rankings.ranking(examples, predictions, "max", are_logits=True)
 
     def post_process(self, output_dir: Path, results: Iterable[tuple[Any, Prediction]]) -> None:
         passage_scores.write_run(output_dir, (prediction for _, prediction in results), "max")

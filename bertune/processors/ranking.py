@@ -20,7 +20,10 @@ from bertune.processors.passage_selection import Selection
 from bertune.processors.passages import PassageCutter
 from bertune.processors.rank_inputs import FILE_OPTIONS, RankInputs
 from bertune.processors.registry import register
+from bertune.processors.requests import TEXT, TEXTS
+from bertune.processors.reviews import rankings
 from bertune.reports.results import short_float
+from bertune.reports.review import Review, Sample
 
 if TYPE_CHECKING:
     from bertune.modeling import Head
@@ -47,6 +50,7 @@ class RankProcessor(Processor):
     default_length = 512
     # Candidates that come as records have no scores from an earlier ranker.
     _has_input_run = False
+    _left_out: Mapping[str, int] = {}
 
     def prepare(self, setup: TaskSetup) -> None:
         flags = self._flags = setup.chosen(_DEFAULTS)
@@ -83,6 +87,7 @@ class RankProcessor(Processor):
             if split is Split.TRAIN:
                 candidates = for_training(candidates, negatives, self._is_pairwise, self._seed, left_out)
             yield from candidates
+        self._left_out = +left_out if split is Split.TRAIN else self._left_out
         for reason, count in (+left_out).items():
             _log.info("Training leaves out %s candidates %s.", f"{count:,}", reason)
 
@@ -97,17 +102,16 @@ class RankProcessor(Processor):
     def featurize(self, examples: Sequence[RankExample], encoder: TextEncoder) -> Iterator[Featurized]:
         return (Featurized([x.record for x in cut.passages], cut.is_truncated) for cut in self._cutter(examples))
 
+    @property
+    def _score_type(self) -> str:
+        return self._flags["score_type"] or ("raw" if self._logits == 1 else "softmax")
+
     def decode(self, example: RankExample, windows: Sequence[Window], encoder: TextEncoder) -> Prediction:
         flags = self._flags
-        score = passage_scores.SCORE_TYPES[flags["score_type"] or ("raw" if self._logits == 1 else "softmax")]
+        score = passage_scores.SCORE_TYPES[self._score_type]
         scores = [short_float(score(window.outputs["logits"].tolist())) for window in windows]
         combined = short_float(passage_scores.COMBINATIONS[flags["combine"]](scores, flags["top_k"]))
-        prediction = {
-            "query_id": example.query_id,
-            "doc_id": example.doc_id,
-            "score": combined,
-            "passage_scores": scores,
-        }
+        prediction = {**example.ids(), "score": combined, "passage_scores": scores}
         if flags["combine"] == "no_merge":
             infos = [passage.info for passage in next(self._cutter([example])).passages]
             prediction["passage_spans"] = [[x.get("start", 0), x.get("end", 0)] for x in infos]
@@ -123,6 +127,23 @@ class RankProcessor(Processor):
         results = passage_scores.score_run(examples, predictions, self._flags["combine"])
         self._has_input_run = passage_scores.INPUT_METRIC_NAMES[0] in results
         return results
+
+    def left_out_of_training(self) -> Mapping[str, int]:
+        return {f"are left out, as candidates {reason}": count for reason, count in self._left_out.items()}
+
+    def input_fields(self) -> Mapping[str, str]:
+        return {"query": TEXT, "document": TEXT} | ({"knowledge": TEXTS} if self._joins_inputs else {})
+
+    def example_from(self, fields: Mapping[str, Any], place: str) -> RankExample:
+        knowledge = [[str(number), text] for number, text in enumerate(fields.get("knowledge", ()))] or None
+        return RankExample(place, "", "", query=fields["query"], text=fields["document"], knowledge=knowledge)
+
+    def sample(self, example: RankExample) -> Sample:
+        return rankings.candidate_sample(example)
+
+    def review(self, examples: Sequence[RankExample], predictions: Sequence[Prediction]) -> Review:
+        are_logits = self._score_type not in ("softmax", "sigmoid")
+        return rankings.ranking(examples, predictions, self._flags["combine"], are_logits)
 
     def keep_outputs(self, output_dir: Path, decoded: Iterator[Decoded]) -> Iterator[Prediction]:
         way, stack_size = self._options.select_passages, self._options.stack_vectors

@@ -17,7 +17,10 @@ from bertune.errors import InputError
 from bertune.processors.base import Prediction, Window
 from bertune.processors.inputs import READING_OPTIONS, Split, TaskInputs, TaskSetup
 from bertune.processors.own_data import OwnDataProcessor, Placed
+from bertune.processors.requests import TEXT
+from bertune.processors.reviews.language import guessed_tokens
 from bertune.reports.results import short_float
+from bertune.reports.review import Review, Sample
 
 TEXT_OPTIONS = READING_OPTIONS | {
     "text_column",
@@ -136,3 +139,15 @@ class RunningTextProcessor(OwnDataProcessor):
 
     def load_example(self, fields: Mapping[str, Any]) -> TextExample:
         return TextExample(**fields)
+
+    def input_fields(self) -> Mapping[str, str]:
+        return {"text": TEXT}
+
+    def example_from(self, fields: Mapping[str, Any], place: str) -> TextExample:
+        return self.check(TextExample(place, fields["text"]), place, Split.TEST)
+
+    def sample(self, example: TextExample) -> Sample:
+        return Sample([example.text.strip()])
+
+    def review(self, examples: Sequence[TextExample], predictions: Sequence[Prediction]) -> Review:
+        return guessed_tokens(self.samples(examples), self.featurize(examples, self.setup.encoder), predictions)

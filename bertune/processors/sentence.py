@@ -18,7 +18,10 @@ from bertune.processors.base import Featurized, Prediction, Processor, Window
 from bertune.processors.encoding import TextEncoder
 from bertune.processors.inputs import Split
 from bertune.processors.labels import LabelSet
+from bertune.processors.requests import OPTIONAL_TEXT, TEXT
+from bertune.processors.reviews import whole_texts
 from bertune.reports.results import short_float
+from bertune.reports.review import Review, Sample
 
 if TYPE_CHECKING:
     from bertune.modeling import Head
@@ -73,6 +76,22 @@ class SentenceProcessor(Processor):
     @abc.abstractmethod
     def target(self, label: Any) -> Any:
         """The value of the feature `label_ids`; a placeholder for None."""
+
+    def takes_pairs(self) -> bool | None:
+        """None where that is not known."""
+        return None
+
+    def input_fields(self) -> Mapping[str, str]:
+        is_pair = self.takes_pairs()
+        return {"text": TEXT} | ({} if is_pair is False else {"text_pair": TEXT if is_pair else OPTIONAL_TEXT})
+
+    def example_from(self, fields: Mapping[str, Any], place: str) -> InputExample:
+        return InputExample(place, fields["text"], fields.get("text_pair"))
+
+    def sample(self, example: InputExample) -> Sample:
+        texts, label = [example.text_a, *filter(None, [example.text_b])], example.label
+        labels = [] if label is None else list(map(str, label if isinstance(label, list) else [label]))
+        return Sample(texts, labels, None if label is None else ", ".join(labels))
 
     def load_example(self, fields: Mapping[str, Any]) -> InputExample:
         return (TokenizedExample if "input_ids" in fields else InputExample)(**fields)
@@ -172,6 +191,9 @@ class ClassificationProcessor(OneAnswerProcessor):
         functions = {"eval_accuracy": metrics.accuracy, **self.metric_functions}
         return {name: function(targets, answers) for name, function in functions.items()}
 
+    def review(self, examples: Sequence[InputExample], predictions: Sequence[Prediction]) -> Review:
+        return whole_texts.one_label(self.samples(examples), predictions, self.label_set.names)
+
     def post_process(self, output_dir: Path, results: Iterable[tuple[Any, Prediction]]) -> None:
         write_probabilities(output_dir, results)
 
@@ -222,6 +244,13 @@ class RegressionProcessor(OneAnswerProcessor):
         targets = [float(example.label) for example in examples]
         answers = [prediction["value"] for prediction in predictions]
         return {name: function(targets, answers) for name, function in self.metric_functions.items()}
+
+    def sample(self, example: InputExample) -> Sample:
+        return super().sample(example)._replace(labels=())
+
+    def review(self, examples: Sequence[InputExample], predictions: Sequence[Prediction]) -> Review:
+        golds, values = [float(x.label) for x in examples], [prediction["value"] for prediction in predictions]
+        return whole_texts.one_number(self.samples(examples), golds, values)
 
     def post_process(self, output_dir: Path, results: Iterable[tuple[Any, Prediction]]) -> None:
         storage.write_lines(output_dir / "test_results.tsv", (str(prediction["value"]) for _, prediction in results))

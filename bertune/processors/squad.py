@@ -16,7 +16,10 @@ from bertune.processors.encoding import TextEncoder
 from bertune.processors.inputs import Split, TaskInputs, TaskSetup
 from bertune.processors.question_files import SquadExample, question_file, read_squad
 from bertune.processors.registry import register
+from bertune.processors.requests import TEXT
+from bertune.processors.reviews import spans
 from bertune.reports.results import short_float, write_by_id
+from bertune.reports.review import Review, Sample
 
 if TYPE_CHECKING:
     from bertune.modeling import Head
@@ -171,6 +174,28 @@ class SquadProcessor(Processor):
             pairs = zip(at(threshold), examples, strict=True)
             results |= _means(name, [own for own, example in pairs if bool(example.answers) == has_answer])
         return results | _means("eval", at(threshold))
+
+    def input_fields(self) -> Mapping[str, str]:
+        return {"question": TEXT, "context": TEXT}
+
+    def example_from(self, fields: Mapping[str, Any], place: str) -> SquadExample:
+        return SquadExample(place, fields["question"], fields["context"])
+
+    def sample(self, example: SquadExample) -> Sample:
+        labels = ["has an answer" if example.answers else "has none"] * self._has_nulls
+        return Sample([example.question, example.context], labels, "\n".join(dict.fromkeys(example.answers or ())))
+
+    def review(self, examples: Sequence[SquadExample], predictions: Sequence[Prediction]) -> Review:
+        def answered(x: SquadExample, prediction: Prediction) -> spans.Answered:
+            # Decided again, since the threshold may have been tuned in the meantime.
+            is_answered = not self._has_nulls or prediction["null_odds"] <= self._threshold()
+            own = next((entry for entry in prediction["nbest"] if bool(entry["text"]) == is_answered), None)
+            best, share = own if is_answered else None, own["probability"] if own else 0.0
+            return spans.Answered(
+                x.guid, self.sample(x), x.answers or [], x.context, [x.span] if x.span else [], best, share
+            )
+
+        return spans.answers(list(map(answered, examples, predictions)), self._has_nulls)
 
     def post_process(self, output_dir: Path, results: Iterable[tuple[Any, Prediction]]) -> None:
         def nbest(prediction: Prediction) -> list[dict[str, Any]]:

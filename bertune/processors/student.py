@@ -17,10 +17,16 @@ if TYPE_CHECKING:
     from bertune.modeling import Head
 
 DEFAULT_DISTILL_WEIGHT = 0.5
+COUNTED = {"swapped": "of them are swapped pairs", "unlabelled": "of them have no label"}
 TEACHING_OPTIONS = frozenset({"teachers", "teacher_annealing", "distill_weight", "unlabelled_file"})
 
 # An attribute that is set on an example, and so is cached and fingerprinted with it.
 _LESSON = "lesson"
+
+
+def without_lesson(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """A student's stored example, as its task alone would load it."""
+    return {name: value for name, value in fields.items() if name != _LESSON}
 
 
 def student_options(task: Processor) -> frozenset[str]:
@@ -52,7 +58,7 @@ class Student:
     def __init__(self, task: SentenceProcessor, name: str, options: TaskOptions) -> None:
         self.task, self._name, self._given = task, name, options
         self.options = task.options | student_options(task)
-        self.counted = {**task.counted, "swapped": "of them are swapped pairs", "unlabelled": "of them have no label"}
+        self.counted = {**task.counted, **COUNTED}
         self._teacher = teachers_by_task(options.teachers, [name])[name] if options.teachers else None
         if self._teacher is None and (options.distill_weight is not None or options.teacher_annealing is not None):
             raise InputError("--distill_weight and --teacher_annealing need --teachers. Add that, or leave them out.")
@@ -105,7 +111,7 @@ class Student:
                 raise InputError(f"{path}: holds no examples. Check --unlabelled_file.")
 
     def load_example(self, fields: Mapping[str, Any]) -> InputExample:
-        example = self.task.load_example({name: value for name, value in fields.items() if name != _LESSON})
+        example = self.task.load_example(without_lesson(fields))
         if _LESSON in fields:
             setattr(example, _LESSON, fields[_LESSON])
         return example

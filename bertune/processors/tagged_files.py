@@ -2,9 +2,10 @@
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from bertune.data.column_roles import TEXT_NAMES, plain_name
 from bertune.data.conll import read_conll, split_columns
@@ -16,6 +17,7 @@ from bertune.metrics.entities import is_chunk_tag
 from bertune.processors.generic import one_label
 from bertune.processors.inputs import Split
 from bertune.processors.own_data import Placed
+from bertune.processors.requests import TEXT, WORDS
 from bertune.processors.user_files import LABEL_FILE, TAGS_FILE, WORDS_FILE, UserFileProcessor, aligned_files
 from bertune.tokenization.basic import CJK_CHARACTERS
 
@@ -130,18 +132,25 @@ class TaggedFileProcessor(UserFileProcessor):
     def _read_table(self, table: LabelledTable, path: Path) -> Iterator[Placed]:
         intent_column = None
         for row in table:
-            if row.label is not None:
-                example = _tagged(row.text, row.label, row.place)
-            elif isinstance(row.text, list):
-                example = _from_words(row.text)
-            else:
-                example = _from_text(row.text, self.splits_cjk)
-                example.is_raw = True
+            example = self._untagged(row.text) if row.label is None else _tagged(row.text, row.label, row.place)
             if self.has_intents and row.label is not None:
                 intent_column = self._find_intent_column(table, path) if intent_column is None else intent_column
                 example.label = one_label(row.cells[intent_column] or "", row.place)
             example.guid, example.text_b = row.id, row.pair
             yield row.place, example
+
+    def _untagged(self, text: str | list[str]) -> TaggedExample:
+        example = _from_text(text, self.splits_cjk) if isinstance(text, str) else _from_words(text)
+        example.is_raw = isinstance(text, str)
+        return example
+
+    def input_fields(self) -> Mapping[str, str]:
+        return {"text": WORDS} | ({"text_pair": TEXT} if self.takes_pairs() else {})
+
+    def example_from(self, fields: Mapping[str, Any], place: str) -> TaggedExample:
+        example = self._untagged(fields["text"])
+        example.guid, example.text_b = place, fields.get("text_pair")
+        return example
 
     def _find_intent_column(self, table: LabelledTable, path: Path) -> int:
         given, taken = self.setup.inputs.options.intent_column, vars(table.chosen()).values()

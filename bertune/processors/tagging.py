@@ -18,10 +18,12 @@ from bertune.processors.inputs import COLUMN_OPTIONS, READING_OPTIONS, Split
 from bertune.processors.labels import LabelSet, read_label_list
 from bertune.processors.own_data import LEARNING_OPTIONS, UNSEEN_REMEDY, Placed
 from bertune.processors.registry import register
+from bertune.processors.reviews import spans, whole_texts
 from bertune.processors.sentence import decode_label, write_probabilities
 from bertune.processors.tagged_files import TaggedExample, TaggedFileProcessor, word_places
 from bertune.processors.token_windows import IGNORED, token_probabilities, token_records
 from bertune.reports.results import short_float
+from bertune.reports.review import Review, Sample
 from bertune.tokenization.basic import CJK_CHARACTERS
 
 if TYPE_CHECKING:
@@ -171,6 +173,18 @@ class TaggingProcessor(TaggedFileProcessor):
         scores["accuracy"] = metrics.accuracy(gold, given) if gold else 1.0
         return {f"eval_{name.removeprefix('micro_')}": value for name, value in scores.items()}
 
+    def sample(self, example: TaggedExample) -> Sample:
+        units = spans.tagged_units(example.tags or [], self._has_entities)
+        intent, found = (
+            [example.label] if example.label else [],
+            spans.listed(example.text, spans.unit_marks(example, units, "gold")),
+        )
+        texts = [*filter(None, [example.text_b]), example.text]
+        return Sample(texts, [*intent, *(unit.type for unit in units)], "\n".join([*intent, found]).rstrip())
+
+    def review(self, examples: Sequence[TaggedExample], predictions: Sequence[Prediction]) -> Review:
+        return spans.tags(self.samples(examples), examples, predictions, self._has_entities)
+
     def post_process(self, output_dir: Path, results: Iterable[tuple[Any, Prediction]]) -> None:
         def lines() -> Iterator[str]:
             for _, prediction in results:
@@ -250,6 +264,10 @@ class JointProcessor(TaggingProcessor):
             "eval_intent_accuracy": metrics.accuracy(intents, answers),
             "eval_frame_accuracy": metrics.accuracy(*frames),
         }
+
+    def review(self, examples: Sequence[TaggedExample], predictions: Sequence[Prediction]) -> Review:
+        intents = whole_texts.one_label(self.samples(examples), predictions, self._intents.names)
+        return spans.joined(super().review(examples, predictions), intents)
 
     def post_process(self, output_dir: Path, results: Iterable[tuple[Any, Prediction]]) -> None:
         super().post_process(output_dir, results)

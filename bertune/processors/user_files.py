@@ -49,6 +49,9 @@ class UserFileProcessor(OwnDataProcessor):
             self._is_pair = self._columns.text_pair_column is not None
         super().prepare(setup)
 
+    def takes_pairs(self) -> bool | None:
+        return self._is_pair
+
     def is_label(self, cell: str) -> bool:
         """Helps to tell a header from an example. False while the labels are still being learned."""
         return False

@@ -1,1 +1,1 @@
-"""Writes results as text and JSON. Needs no TensorFlow."""
+"""Writes results as text, JSON and HTML. Needs no TensorFlow."""

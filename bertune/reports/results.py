@@ -33,9 +33,13 @@ def task_folder(folder: Path, name: str | None) -> Path:
     return folder if name is None else folder / "tasks" / name
 
 
+def rounded_results(results: Mapping[str, float]) -> dict[str, float]:
+    return {key: value if isinstance(value, int) else short_float(value) for key, value in results.items()}
+
+
 def write_eval_results(folder: Path, results: Mapping[str, float], text_keys: Collection[str]) -> None:
     """Writes all results to `eval_results.json`, and those named in `text_keys` to `eval_results.txt`."""
-    rounded = {key: value if isinstance(value, int) else short_float(value) for key, value in results.items()}
+    rounded = rounded_results(results)
     storage.write_json(folder / "eval_results.json", rounded)
     storage.write_lines(folder / "eval_results.txt", [f"{key} = {rounded[key]}" for key in sorted(set(text_keys))])
 

@@ -1,6 +1,7 @@
 """Files on a disk or in a bucket, written so that no half-written one ever has its final name."""
 
 from bertune.storage.files import (
+    atomic_folder,
     atomic_path,
     check_format_version,
     file_digest,
@@ -18,6 +19,7 @@ from bertune.storage.mirror import PathLike, fetch, fetch_parts, local_path, map
 
 __all__ = [
     "PathLike",
+    "atomic_folder",
     "atomic_path",
     "check_format_version",
     "exclusive_use",

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -55,6 +56,19 @@ def atomic_path(path: Path) -> Iterator[Path]:
         raise
     finally:
         temporary.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def atomic_folder(path: Path) -> Iterator[Path]:
+    """As `atomic_path`, for a folder that is absent or empty. A bucket gets its files only when all are written."""
+    path = path.resolve()
+    make_folder(temporary := temporary_name(path))
+    try:
+        yield temporary
+        temporary.replace(path)
+        mirror.sync(path)
+    finally:
+        shutil.rmtree(temporary, ignore_errors=True)
 
 
 def write_lines(path: Path, lines: Iterator[str] | list[str]) -> None:

@@ -1,0 +1,141 @@
+"""Gathers what a run knows into each task's report."""
+
+import itertools
+import shlex
+import statistics
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from bertune import storage
+from bertune.data.cache import find_examples, read_examples
+from bertune.data.features import of_task
+from bertune.estimator import history
+from bertune.metrics.tallies import Tallies
+from bertune.pipeline.data_checks import check_samples, split_counts
+from bertune.pipeline.preparation import PreparedRun, cache_folder
+from bertune.pipeline.saved_run import FILE_NAME as RUN_FILE
+from bertune.pipeline.scoring import Evaluation, Scored, own_examples
+from bertune.pipeline.settings import RunSettings
+from bertune.pipeline.splits import WORRYING_UNKNOWN_SHARE
+from bertune.pipeline.train_log import FILE_NAME as LOG_FILE
+from bertune.pipeline.train_log import read_log
+from bertune.processors import Split
+from bertune.processors.student import COUNTED
+from bertune.reports import analysis
+from bertune.reports.case_file import write_cases
+from bertune.reports.pages import write_report
+from bertune.reports.results import rounded_results, task_folder
+from bertune.reports.review import Sample
+
+_CURVE_POINTS = 400
+_FEW_CASES = 50
+_WORRYING_SHARE = 0.05
+
+
+def write_reports(job: PreparedRun, evaluation: Evaluation) -> None:
+    folder = job.settings.output_dir
+    saved, headlines = storage.read_json_object(storage.fetch(folder / RUN_FILE)), {}
+    shared = {"model": saved["settings"]["init_checkpoint"], "commands": _commands(saved, job.settings)}
+    for task in evaluation.tasks:
+        own, name = task_folder(folder, task.name), task.name or evaluation.task_name
+        report = _task_report(task, name, own) | shared
+        report |= {"data": _data(job, saved, task), "curves": _curves(job, task.name, task.processor.metric_names()[0])}
+        write_report(own, report | {"warnings": _warnings(report, saved)})
+        headlines[name] = report["headline"]
+    if evaluation.tasks[0].name is not None:
+        overview = {"task": ", ".join(headlines), "tasks": headlines, "results": rounded_results(evaluation.results)}
+        write_report(folder, {**overview, **shared, "curves": _curves(job, None, job.processor.metric_names()[0])})
+
+
+def _task_report(task: Scored, name: str, folder: Path) -> dict[str, Any]:
+    review = task.processor.review(task.examples, task.predictions)
+    if len(review.cases) == len(task.examples):
+        review.measures["eval_loss"] = ["mean", "loss", "loss_weight", 1]
+        for case, (loss, weight) in zip(review.cases, task.losses, strict=True):
+            case.tallies |= {"loss": loss, "loss_weight": weight}
+    names, tallies = [*task.processor.metric_names(), "eval_loss"], Tallies([case.tallies for case in review.cases])
+    measures = analysis.sound_measures(review, tallies, task.results, names)
+    lower = [metric for metric in measures if not task.processor.is_score(metric)]
+    write_cases(folder, review, {"task": name, "measures": measures, "lower_is_better": lower})
+    report = {"task": name, "results": rounded_results(task.results), "lower_is_better": lower}
+    return report | analysis.analyse(review, tallies, measures, names)
+
+
+def _data(job: PreparedRun, saved: Mapping[str, Any], task: Scored) -> dict[str, Any]:
+    inputs, processor = saved["inputs"], task.processor
+    splits: dict[str, Callable[[], Iterable[Sample]]] = {}
+    entry, cache = job.data.get(Split.TRAIN), cache_folder(job.settings)
+    if entry:
+        paths = entry.examples_paths
+    else:
+        paths = find_examples(cache, Split.TRAIN.value, inputs["train"]["sha256"]) if "train" in inputs else []
+    if paths:
+        splits["train"] = lambda: map(processor.sample, own_examples(processor, task.name, read_examples(*paths)))
+    splits["dev"] = lambda: map(processor.sample, task.examples)
+    counts = {
+        name: of_task(task.name, inputs[name]) if task.name else inputs[name]
+        for name in ("train", "dev")
+        if name in inputs
+    }
+    return {
+        "splits": [split_counts(x, y, {**processor.counted, **COUNTED}) for x, y in counts.items()],
+        **check_samples(splits),
+    }
+
+
+def _curves(job: PreparedRun, task: str | None, metric: str) -> dict[str, Any]:
+    """Neighbouring steps of a long run are averaged. A mixture's training loss is that of all its tasks."""
+    folder, log = job.settings.output_dir, read_log(job.settings.output_dir / LOG_FILE)
+    size = len(log) // _CURVE_POINTS + 1
+    groups = [log[start : start + size] for start in range(0, len(log), size)]
+    curves: dict[str, Any] = {
+        name: [[own[-1]["step"], statistics.fmean(entry[name] for entry in own)] for own in groups]
+        for name in ("loss", "learning_rate")
+    }
+    evaluations = history.read_history(folder / (f"eval_{job.eval_name}" if job.eval_name else "eval"))
+    for curve, name in (("dev_loss", "eval_loss"), ("dev_score", metric)):
+        key = f"{task}.{name}" if task else name
+        curves[curve] = [[entry["global_step"], entry[key]] for entry in evaluations if key in entry]
+    return {**curves, "metric": metric}
+
+
+def _warnings(report: Mapping[str, Any], saved: Mapping[str, Any]) -> list[str]:
+    found, main, data = [], report["headline"][0], report["data"]
+    if main["interval"] and main["baseline"] is not None:
+        low, high = main["interval"]
+        if high >= main["baseline"] if main["name"] in report["lower_is_better"] else low <= main["baseline"]:
+            found.append(f"The interval of {main['name']} does not clear the baseline.")
+    if report["count"] < _FEW_CASES:
+        found.append(f"With only {report['count']} {report['unit']}, the intervals are too narrow to rely on.")
+    if data["overlap"] and (count := data["overlap"]["count"]):
+        found.append(f"{count:,} of the {data['splits'][-1]['used']:,} dev examples are in the training set too.")
+    for split in data["splits"]:
+        if split["unknown_share"] > WORRYING_UNKNOWN_SHARE:
+            found.append(f"{split['unknown_share']:.0%} of the {split['name']} tokens are unknown to the vocabulary.")
+        if split["truncated"] > _WORRYING_SHARE * split["used"]:
+            found.append(f"{split['truncated']:,} of the {split['used']:,} {split['name']} examples are truncated.")
+    is_tuned = any(name.startswith("eval_untuned") for name in report["results"])
+    if is_tuned or saved["settings"]["use_best_checkpoint"]:
+        found.append(
+            f"The {'threshold' if is_tuned else 'checkpoint'} was chosen on dev, so these scores are a little high."
+        )
+    return found
+
+
+def _commands(saved: Mapping[str, Any], settings: RunSettings) -> list[str]:
+    """The one that trained, and the one that evaluated if that was another. They write to a new folder."""
+    earlier = [saved["settings"]] if saved.get("training") and not settings.do_train else []
+    defaults, folder = RunSettings(settings.output_dir).by_flag(), storage.shown(settings.output_dir)
+    # A task that always has windows would refuse to be told False.
+    defaults["sliding_windows"] = False
+    commands = []
+    for flags in (*earlier, settings.by_flag()):
+        own = {**flags, "output_dir": f"{folder}-again", "cache_dir": None}
+        if own["do_train"] and not (own["use_best_checkpoint"] or own["early_stopping_patience"]):
+            del own["use_best_checkpoint"]
+        given = (
+            f"--{x}" if y is True else f"--{x}={y}" for x, y in own.items() if y is not None and y != defaults.get(x)
+        )
+        commands.append(shlex.join(itertools.chain(["bertune", "run"], given)))
+    return commands

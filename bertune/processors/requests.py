@@ -1,0 +1,49 @@
+"""Raw input for a loaded model, checked against the fields that its task takes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from bertune.errors import InputError, excerpt, listing
+
+# The kinds of field. Words are a text, or a list of its words.
+TEXT, OPTIONAL_TEXT, WORDS, TEXTS, NUMBERS = "text", "optional text", "words", "texts", "numbers"
+
+_DESCRIPTIONS = {
+    TEXT: "a text",
+    OPTIONAL_TEXT: "a text",
+    WORDS: "a text or a list of words",
+    TEXTS: "a list of one text or more",
+    NUMBERS: "a list of finite numbers",
+}
+
+
+def checked_fields(given: Any, kinds: Mapping[str, str], place: str) -> dict[str, Any]:
+    """`given` is a mapping, the fields' values in their order, or the first one's alone. A mapping may add an `id`."""
+    if not isinstance(given, Mapping):
+        is_in_order = isinstance(given, list | tuple) and len(kinds) > 1
+        if is_in_order and len(given) > len(kinds):
+            raise InputError(f"{place} has {len(given)} parts. Give {listing(kinds)}.")
+        given = dict(zip(kinds, given if is_in_order else [given], strict=False))
+    if unknown := [name for name in given if name not in kinds and name != "id"]:
+        raise InputError(f"{place} has {excerpt(unknown[0])}, which this model does not take. Give {listing(kinds)}.")
+    if not isinstance(given.get("id"), str | int | None):
+        raise InputError(f"{place}: its id should be a text or a whole number.")
+    for name, kind in kinds.items():
+        if not _fits(given.get(name), kind):
+            raise InputError(f"{place}: {name} should be {_DESCRIPTIONS[kind]}, and is missing or is not.")
+    return {name: given.get(name) for name in ("id", *kinds)}
+
+
+def _fits(value: Any, kind: str) -> bool:
+    if kind == NUMBERS:
+        try:
+            numbers = np.asarray(value)
+        except ValueError:
+            return False
+        return numbers.dtype.kind in "iuf" and numbers.size > 0 and bool((np.abs(numbers) < 1e18).all())
+    is_list = isinstance(value, list | tuple) and all(isinstance(item, str) for item in value)
+    if kind == TEXTS:
+        return is_list and bool(value)
+    return isinstance(value, str) or (kind == WORDS and is_list) or (kind == OPTIONAL_TEXT and value is None)

@@ -1,0 +1,100 @@
+"""Reviews of one label, several labels or a number for a text."""
+
+import collections
+import itertools
+import statistics
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from bertune.metrics.tallies import Measure, label_tallies
+from bertune.processors.base import Prediction
+from bertune.reports.review import Case, Decisions, LabelGroup, Review, Sample
+
+# An example's id and sample.
+Shown = Sequence[tuple[Any, Sample]]
+
+_NO_LABEL: Sequence[str | None] = (None,)
+_LABEL_MEASURES: dict[str, Measure] = {
+    "eval_accuracy": ["mean", "right", "count", 1],
+    "eval_micro_f1": ["f1", ""],
+    "eval_macro_f1": ["macro_f1", ""],
+}
+
+
+def set_tallies(gold: Collection[str], answer: Collection[str]) -> dict[str, float]:
+    return {"count": 1, "right": int(set(gold) == set(answer)), **label_tallies(gold, answer, set(gold) & set(answer))}
+
+
+def one_label(shown: Shown, predictions: Sequence[Prediction], labels: Sequence[str]) -> Review:
+    golds, places = [sample.labels[0] for _, sample in shown], {label: place for place, label in enumerate(labels)}
+    choices = np.array([list(prediction["probabilities"].values()) for prediction in predictions])
+    commonest, cases = statistics.mode(golds), []
+    for (guid, sample), gold, prediction in zip(shown, golds, predictions, strict=True):
+        answer = prediction["label"]
+        severity = None if answer == gold else prediction["probabilities"][answer]
+        cases.append(
+            Case(guid, sample, set_tallies([gold], [answer]), set_tallies([gold], [commonest]), answer, severity)
+        )
+    gold_ids = np.array([places.get(gold, -1) for gold in golds])
+    decisions = Decisions("the answer is right", choices.max(1), choices.argmax(1) == gold_ids, len(golds))
+    if len(labels) == 2:
+        decisions = Decisions(f"the label is {labels[1]}", choices[:, 1], gold_ids == 1, int((gold_ids == 1).sum()))
+    return Review(
+        cases,
+        {**_LABEL_MEASURES, "eval_mcc": ["mcc", ""], "eval_f1": ["f1", "", *labels[1:2]]},
+        f"always answering the commonest dev label, {commonest}",
+        groups=[LabelGroup("Labels", "", collections.Counter(zip(golds, (x.answer for x in cases), strict=True)))],
+        choices=(choices, gold_ids),
+        decisions=decisions,
+    )
+
+
+def several_labels(shown: Shown, probabilities: Any, answers: Sequence[list[str]], labels: Sequence[str]) -> Review:
+    """A missed label is confused with each label that was wrongly given in its place."""
+    counts = collections.Counter(label for _, sample in shown for label in sample.labels)
+    commonest, places = [label for label, _ in counts.most_common(1)], {label: n for n, label in enumerate(labels)}
+    truths, cases = np.zeros(probabilities.shape, bool), []
+    confusions = collections.Counter[tuple[str | None, str | None]]()
+    for (guid, sample), answer, own, row in zip(shown, answers, probabilities, truths, strict=True):
+        gold = sample.labels
+        row[[places[label] for label in gold if label in places]] = True
+        missed, spurious = [x for x in gold if x not in answer], [x for x in answer if x not in gold]
+        confusions.update((label, label) for label in gold if label in answer)
+        severity = None
+        if missed or spurious:
+            confusions.update(itertools.product(missed or _NO_LABEL, spurious or _NO_LABEL))
+            sure = [own[places[x]] for x in spurious] or [1 - own[places[x]] if x in places else 1 for x in missed]
+            severity = float(max(sure))
+        cases.append(
+            Case(guid, sample, set_tallies(gold, answer), set_tallies(gold, commonest), ", ".join(answer), severity)
+        )
+    return Review(
+        cases,
+        dict(_LABEL_MEASURES),
+        f"always answering the commonest dev label, {''.join(commonest) or 'none'}",
+        groups=[LabelGroup("Labels", "", confusions)],
+        decisions=Decisions("a label applies", probabilities.ravel(), truths.ravel(), counts.total()),
+    )
+
+
+def one_number(shown: Shown, golds: Sequence[float], values: Sequence[float]) -> Review:
+    def tallies(gold: float, value: float) -> dict[str, float]:
+        return {"count": 1, "gold": gold, "value": value, "squared_error": (gold - value) ** 2}
+
+    mean = statistics.fmean(golds)
+    return Review(
+        [
+            Case(guid, sample, tallies(gold, value), tallies(gold, mean), f"{value:.4g}", abs(gold - value) or None)
+            for (guid, sample), gold, value in zip(shown, golds, values, strict=True)
+        ],
+        {
+            **{f"eval_{kind}": [kind, "gold", "value"] for kind in ("pearson", "spearman")},
+            "eval_mse": ["mean", "squared_error", "count", 1],
+        },
+        f"always answering the mean of dev, {mean:.4g}",
+        severity="Off by",
+        errors_title="The largest errors",
+        points=list(zip(golds, values, strict=True)),
+    )

@@ -1,0 +1,189 @@
+"""From a review to the sections of `report.json`."""
+
+import heapq
+import itertools
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from bertune.metrics import calibration, resampling
+from bertune.metrics.classification import precision_recall_f1
+from bertune.metrics.tallies import Measure, Tallies
+from bertune.reports.review import Case, LabelGroup, Mark, Review
+from bertune.tokenization.basic import CJK_CHARACTERS
+
+MAX_ERRORS = 300
+MAX_MATRIX_LABELS = 200
+MAX_LISTED = 2000
+MAX_TEXT_CHARACTERS = 700
+
+_BESIDE_MARKS = 240
+_LENGTH_GROUPS = 5
+_LISTED_CONFUSIONS = 15
+_WORD = re.compile(rf"[{CJK_CHARACTERS}]|[^\s{CJK_CHARACTERS}]+")
+
+
+def sound_measures(
+    review: Review, tallies: Tallies, results: Mapping[str, float], names: Sequence[str]
+) -> dict[str, Measure]:
+    """Those that give the evaluation's own result. A subclass may have changed a metric under the same name."""
+    offered = {name: review.measures[name] for name in names if name in review.measures}
+    return {
+        name: measure
+        for name, measure in offered.items()
+        if math.isclose(resampling.whole(tallies, measure), results[name], rel_tol=1e-4, abs_tol=1e-5)
+    }
+
+
+def analyse(review: Review, tallies: Tallies, measures: Mapping[str, Measure], names: Sequence[str]) -> dict[str, Any]:
+    ranges, trivial = resampling.intervals(tallies, measures), Tallies([case.baseline for case in review.cases])
+    has_baseline = [name for name in measures if review.baseline and name != "eval_loss"]
+    baselines = {name: resampling.whole(trivial, measures[name]) for name in has_baseline}
+    errors = [case for case in review.cases if case.severity is not None]
+    main = next(iter(measures), None)
+    return {
+        "unit": review.unit,
+        "count": len(review.cases),
+        "baseline": review.baseline,
+        "headline": [{"name": x, "interval": ranges.get(x), "baseline": baselines.get(x)} for x in names],
+        "label_groups": [_label_group(group, tallies) for group in review.groups],
+        **_probabilities(review),
+        "points": [list(point) for point in review.points[:: len(review.points) // MAX_LISTED + 1]],
+        "by_length": main and {"metric": main, "groups": _by_length(review.cases, measures[main])},
+        "gains": _gains(review, main, measures[main]) if main and review.shows_gains else None,
+        "errors": {
+            "title": review.errors_title,
+            "severity": review.severity,
+            "count": len(errors),
+            "rows": [_error(case) for case in heapq.nlargest(MAX_ERRORS, errors, key=lambda x: x.severity or 0)],
+        },
+    }
+
+
+def _label_group(group: LabelGroup, tallies: Tallies) -> dict[str, Any]:
+    labels = tallies.labels(group.prefix)
+    gold, answered, correct = (
+        x[:, 0].astype(int).tolist() for x in tallies.by_label(group.prefix, labels, np.ones([1, tallies.size]))
+    )
+    rows = [
+        {"label": label, "support": own[2], "answered": own[1], **precision_recall_f1(*own)}
+        for label, *own in zip(labels, correct, answered, gold, strict=True)
+    ]
+    confused = [(pair, count) for pair, count in group.confusions.most_common() if pair[0] != pair[1]]
+    return {
+        "title": group.title,
+        "count": len(rows),
+        "scores": sorted(rows, key=lambda row: (row["f1"], -row["support"]))[:MAX_LISTED],
+        "confused": [[*pair, count] for pair, count in confused[:_LISTED_CONFUSIONS]],
+        "matrix": _matrix(group, labels, [label for pair, _ in confused for label in pair]),
+    }
+
+
+def _matrix(group: LabelGroup, labels: list[str], most_confused: list[str | None]) -> dict[str, Any]:
+    """Labels that are taken for one another stand together, so that their cells are near the diagonal."""
+    from scipy.cluster import hierarchy
+    from scipy.spatial.distance import squareform
+
+    kept = sorted([x for x in dict.fromkeys([*most_confused, *labels]) if x is not None][:MAX_MATRIX_LABELS])
+    places = {label: place for place, label in enumerate([*kept, None])}
+    counts = np.zeros([len(places)] * 2, int)
+    for (gold, answer), count in group.confusions.items():
+        if gold in places and answer in places:
+            counts[places[gold], places[answer]] = count
+    order = list(range(len(kept)))
+    if len(kept) > 12:
+        shares = (counts / np.maximum(counts.sum(1, keepdims=True), 1))[:-1, :-1]
+        order = hierarchy.leaves_list(
+            hierarchy.linkage(squareform(2 - shares - shares.T, checks=False), "average")
+        ).tolist()
+    order += [len(kept)] * bool(counts[-1].any() or counts[:, -1].any())
+    return {
+        "labels": [[*kept, None][place] for place in order],
+        "left_out": len(set(labels) - set(kept)),
+        "rows": [[[int(at), int(row[at])] for at in np.flatnonzero(row)] for row in counts[np.ix_(order, order)]],
+    }
+
+
+def _probabilities(review: Review) -> dict[str, Any]:
+    decisions = review.decisions
+    if decisions is None or not len(decisions.truths):
+        return {"calibration": None, "thresholds": None}
+    said, truths = np.asarray(decisions.probabilities, float), np.asarray(decisions.truths, bool)
+    choices, gold = review.choices or (np.stack([1 - said, said], 1), truths.astype(int))
+    temperature = calibration.fit_temperature(choices, gold)
+    curves = [
+        calibration.reliability(*((x.max(1), x.argmax(1) == gold) if review.choices else (x[:, 1], truths)))
+        for x in (choices, calibration.heated(choices, temperature))
+    ]
+    meaning = "the answer is right" if review.choices else decisions.meaning
+    return {
+        "calibration": {"meaning": meaning, "temperature": temperature, "before": curves[0], "after": curves[1]},
+        "thresholds": {
+            "meaning": decisions.meaning,
+            "rows": calibration.by_threshold(said, truths, decisions.positives),
+        },
+    }
+
+
+def _by_length(cases: Sequence[Case], measure: Measure) -> list[dict[str, Any]]:
+    lengths = np.array([sum(len(_WORD.findall(text)) for text in case.sample.texts) for case in cases])
+    cuts = np.unique(np.quantile(lengths, np.arange(1, _LENGTH_GROUPS) / _LENGTH_GROUPS, method="lower"))
+    numbers, groups = np.searchsorted(cuts, lengths), []
+    for members in (np.flatnonzero(numbers == number) for number in np.unique(numbers)):
+        own = Tallies([cases[member].tallies for member in members.tolist()])
+        words = [int(lengths[members].min()), int(lengths[members].max())]
+        score = {"value": resampling.whole(own, measure), "interval": resampling.intervals(own, {"": measure})[""]}
+        groups.append({"words": words, "count": len(members), **score})
+    return groups
+
+
+def _gains(review: Review, name: str, measure: Measure) -> dict[str, Any]:
+    """`measure` is the mean of one tally."""
+    rows = [
+        {
+            "id": x.id,
+            "text": " ".join(x.sample.texts)[:200],
+            "before": x.baseline[measure[1]],
+            "after": x.tallies[measure[1]],
+        }
+        for x in review.cases
+    ]
+    rows.sort(key=lambda row: row["before"] - row["after"])
+    counts = {
+        "gained": sum(x["after"] > x["before"] for x in rows),
+        "lost": sum(x["after"] < x["before"] for x in rows),
+    }
+    kept = rows if len(rows) <= MAX_LISTED else [*rows[: MAX_LISTED // 2], *rows[-MAX_LISTED // 2 :]]
+    return {"metric": name, **counts, "same": len(rows) - sum(counts.values()), "rows": kept}
+
+
+def _error(case: Case) -> dict[str, Any]:
+    *others, last = case.shown or case.sample.texts or [""]
+    texts = [*(_segments(text, ()) for text in others), _segments(last, case.marks)]
+    gold, answer = (x and x[:MAX_TEXT_CHARACTERS] for x in (case.sample.gold, case.answer))
+    return {
+        "id": str(case.id),
+        "texts": texts,
+        "is_marked": bool(case.marks),
+        "gold": gold,
+        "answer": answer,
+        "severity": case.severity,
+    }
+
+
+def _segments(text: str, marks: Sequence[Mark]) -> list[dict[str, Any]]:
+    """The text cut at every mark's ends. Each part has the `sides` that cover it, and the labels that end with it."""
+    cuts = sorted({0, len(text), *(edge for mark in marks for edge in mark[:2])})
+    room, parts = _BESIDE_MARKS if marks and len(text) > MAX_TEXT_CHARACTERS else MAX_TEXT_CHARACTERS, []
+    for start, end in itertools.pairwise(cuts):
+        own, piece = [mark for mark in marks if mark.start <= start and end <= mark.end], text[start:end]
+        if len(piece) > room:
+            # What lies next to a mark is kept, and of a text without any, both ends.
+            keeps_start, keeps_end = start > 0 or not marks, end < len(text) or not marks
+            piece = f"{piece[: room // 2] * keeps_start} … {piece[-room // 2 :] * keeps_end}"
+        ending = [[mark.side, mark.label] for mark in own if mark.end == end and mark.label]
+        parts.append({"text": piece, "sides": sorted({mark.side for mark in own}), "labels": ending})
+    return parts

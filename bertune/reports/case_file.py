@@ -1,0 +1,61 @@
+"""`eval_examples.jsonl`: a line about the evaluation, and then each case with the tallies that comparisons need."""
+
+import itertools
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from bertune import storage
+from bertune.errors import InputError
+from bertune.reports.review import Review
+
+FORMAT_VERSION = 1
+FILE_NAME = "eval_examples.jsonl"
+
+
+class StoredCases(NamedTuple):
+    """`rows` are ordered by their examples' digests, so that two runs' pair up."""
+
+    about: Mapping[str, Any]
+    examples_digest: str
+    rows: list[Mapping[str, float]]
+
+
+def write_cases(folder: Path, review: Review, about: Mapping[str, Any]) -> None:
+    header = {"format_version": FORMAT_VERSION, **about, "unit": review.unit, "count": len(review.cases)}
+    rows = (
+        {
+            "id": case.id,
+            "gold": case.sample.gold,
+            "answer": case.answer,
+            "sha256": storage.value_digest([case.sample.texts, case.sample.gold])[:16],
+            "tallies": case.tallies,
+        }
+        for case in review.cases
+    )
+    storage.write_lines(
+        folder / FILE_NAME, (json.dumps(x, ensure_ascii=False) for x in itertools.chain([header], rows))
+    )
+
+
+def read_cases(path: Path) -> StoredCases:
+    about: dict[str, Any] = {}
+    pairs, number = [], 1
+    with path.open("rb") as file:
+        try:
+            for number, line in enumerate(filter(bytes.strip, file), 1):
+                row = json.loads(line)
+                if number == 1:
+                    storage.check_format_version(path, row, FORMAT_VERSION)
+                    about = {name: row[name] for name in ("task", "unit", "count", "measures", "lower_is_better")}
+                else:
+                    pairs.append((str(row["sha256"]), {name: float(x) for name, x in row["tallies"].items()}))
+        except InputError:
+            raise
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+            raise InputError(f"{path}:{number}: is not as bertune wrote it. Run --do_eval again.") from None
+    if not pairs or len(pairs) != about["count"]:
+        raise InputError(f"{path}: is cut short. Run --do_eval again.")
+    pairs.sort(key=lambda pair: pair[0])
+    return StoredCases(about, storage.value_digest([digest for digest, _ in pairs]), [tallies for _, tallies in pairs])

@@ -1,0 +1,77 @@
+"""What a task tells the report about an evaluation."""
+
+import collections
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from bertune.metrics.tallies import Measure
+
+
+class Sample(NamedTuple):
+    """An example as a reader sees it. `labels` count towards the balance; `gold` is its whole answer, if it has one."""
+
+    texts: Sequence[str]
+    labels: Sequence[str] = ()
+    gold: str | None = None
+
+
+class Mark(NamedTuple):
+    """Characters of a case's last text. `side` is `gold` or `answer`."""
+
+    start: int
+    end: int
+    side: str
+    label: str = ""
+
+
+@dataclass
+class Case:
+    """What is resampled as one: an example, or a query.
+
+    `baseline` has the tallies of the trivial answer. `severity` orders the errors, and is None for a right answer.
+    `shown` stands in for the sample's texts in their list.
+    """
+
+    id: Any
+    sample: Sample
+    tallies: dict[str, float] = field(default_factory=dict)
+    baseline: Mapping[str, float] = field(default_factory=dict)
+    answer: str = ""
+    severity: float | None = None
+    marks: Sequence[Mark] = ()
+    shown: Sequence[str] | None = None
+
+
+class Decisions(NamedTuple):
+    """Claims that a threshold may accept. `positives` is how many true ones there are to find."""
+
+    meaning: str
+    probabilities: Any
+    truths: Any
+    positives: int
+
+
+class LabelGroup(NamedTuple):
+    """Labels whose tallies begin with `prefix`. `confusions` counts (gold, answer), where None is no label."""
+
+    title: str
+    prefix: str
+    confusions: collections.Counter[tuple[str | None, str | None]]
+
+
+@dataclass
+class Review:
+    """`choices` are a classifier's [N, C] probabilities and [N] gold ids. `points` are a regression's (gold, value)."""
+
+    cases: list[Case]
+    measures: dict[str, Measure] = field(default_factory=dict)
+    baseline: str | None = None
+    unit: str = "examples"
+    severity: str = "Confidence"
+    errors_title: str = "The most confident errors"
+    groups: Sequence[LabelGroup] = ()
+    choices: tuple[Any, Any] | None = None
+    decisions: Decisions | None = None
+    points: Sequence[tuple[float, float]] = ()
+    shows_gains: bool = False

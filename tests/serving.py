@@ -1,0 +1,117 @@
+"""Uses a trained model in every way, as its users would."""
+
+import contextlib
+import http.client
+import json
+import socket
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import uvicorn
+
+from bertune import Predictor
+from bertune.data.padded_records import pad_text
+from bertune.pipeline.server import create_app
+from bertune.pipeline.tool_settings import ServeLimits
+from bertune.processors import Window
+from bertune.processors.encoding import inputs_of
+from tests import support
+
+_WIDTH = 64
+
+
+@contextlib.contextmanager
+def saved_model_process():
+    command = [sys.executable, "-I", support.REPOSITORY / "tests/call_saved_models.py"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+
+        def call(folder, inputs, signature="serving_default"):
+            print(json.dumps([str(folder), signature, inputs]), file=process.stdin, flush=True)
+            return {name: np.array(values) for name, values in json.loads(process.stdout.readline()).items()}
+
+        yield call
+
+
+@contextlib.contextmanager
+def running(predictor, **limits):
+    """Yields the port of a server in this process."""
+    server = uvicorn.Server(uvicorn.Config(create_app(predictor, ServeLimits(**limits)), log_config=None, ws="none"))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        try:
+            yield listener.getsockname()[1]
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+def post(port, route, body, headers=None, connection=None):
+    """The status and the JSON of the reply."""
+    with contextlib.ExitStack() as stack:
+        connection = connection or stack.enter_context(
+            contextlib.closing(http.client.HTTPConnection("127.0.0.1", port))
+        )
+        content = body if isinstance(body, bytes) else json.dumps(body)
+        connection.request("POST", route, content, {"Content-Type": "application/json", **(headers or {})})
+        reply = connection.getresponse()
+        return reply.status, json.loads(reply.read())
+
+
+def raw_inputs(folder, fields):
+    """The test examples of a run, as the fields that a user would send."""
+
+    def raw(x):
+        renamed = {"text": x.get("text_a", x.get("text")), "text_pair": x.get("text_b"), "tag": x.get("cue")}
+        if "spans" in x and "question" not in x and not x["is_raw"]:
+            renamed["text"] = [x["text"][start:end] for start, end in x["spans"]]
+        if "vectors" in x:
+            renamed["vectors"] = np.reshape(x["vectors"], [len(x["valid_mask"]), -1])[: sum(x["valid_mask"])].tolist()
+        if "knowledge" in fields:
+            renamed["knowledge"] = [text for _, text in x["knowledge"]]
+        return {"id": x["guid"], **{name: {**x, "document": x.get("text"), **renamed}[name] for name in fields}}
+
+    (path,) = folder.glob("records/predict-*.examples.jsonl")
+    return [raw(example) for example in support.read_json_lines(path)]
+
+
+def padded_inputs(records):
+    def padded(record):
+        whole = {name: value for name, value in record.items() if name in ("vectors", "valid_mask")}
+        texts = (pad_text(text, _WIDTH, suffix) for text, suffix in zip(inputs_of(record), ("", "2"), strict=False))
+        targets = {x: [*record[x], *[0] * _WIDTH][:_WIDTH] for x in ("target_ids", "is_target") if x in record}
+        return {**whole, **targets, **{name: value for text in texts for name, value in text.items()}}
+
+    rows = list(map(padded, records))
+    return {name: [row[name] for row in rows] for name in rows[0]}
+
+
+def comparable(predictions):
+    return [{x: y for x, y in own.items() if x not in ("query_id", "doc_id", "truncated")} for own in predictions]
+
+
+def check_every_way_of_serving(bertune, saved_models, folder):
+    """Each must give the run's `predictions.jsonl`."""
+    expected, predictor = comparable(support.read_json_lines(folder / "predictions.jsonl")), Predictor.load(folder)
+    inputs = raw_inputs(folder, predictor.fields[None])
+    support.assert_close(comparable(predictor.predict(inputs)), expected)
+    with running(predictor) as port:
+        support.assert_close(comparable(post(port, "/predict", {"inputs": inputs})[1]["predictions"]), expected)
+
+    bertune(command="export", output_dir=folder, export_dir=folder.with_name("saved_model"))
+    prepared, task = predictor.prepare(inputs), predictor._task
+    outputs = saved_models(folder.with_name("saved_model"), padded_inputs([x for own in prepared for x in own.records]))
+    if "value" in outputs:
+        support.assert_close(outputs["value"].tolist(), [own["value"] for own in expected])
+        return
+    if "chosen" in outputs:
+        labels = np.array(support.read_json(folder.with_name("saved_model") / "assets.extra/labels.json"))
+        assert [labels[row].tolist() for row in outputs["chosen"]] == [own["labels"] for own in expected]
+    rows = (dict(zip(outputs, row, strict=True)) for row in zip(*outputs.values(), strict=True))
+    decoded = [
+        {**extras, **task.processor.decode(example, [Window(x, next(rows)) for x in records], task.model.encoder)}
+        for example, records, extras in prepared
+    ]
+    support.assert_close(comparable(decoded), expected)

@@ -1,0 +1,91 @@
+"""`bertune export`. benchmarks/transformers_export.py has Transformers itself load the `hf` format."""
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from bertune import Predictor
+from tests import serving, support
+from tests.task_data import write_task
+from tests.test_published_models import small_roberta  # noqa: F401
+
+TEXTS = ["good film", "the book was very poor"]
+
+
+def export(bertune, run, target, kind, **flags):
+    return bertune(command="export", output_dir=run, export_dir=target, format=kind, **flags)
+
+
+@pytest.mark.parametrize("kind", ["saved_model", "hf", "tf1"])
+def test_an_export_is_whole_in_itself(bertune, trained, tmp_path, kind):
+    expected = Predictor.load(trained["output_dir"]).predict(TEXTS)
+    export(bertune, trained["output_dir"], tmp_path / "x", kind)
+    assert "is not empty" in export(bertune, trained["output_dir"], tmp_path / "x", kind, status=2)
+    moved = (tmp_path / "x").rename(tmp_path / "moved")
+    support.assert_close(Predictor.load(moved).predict(TEXTS), expected)
+    assert "New: none. Not used: none." in bertune(
+        "--do_train", **trained | {"init_checkpoint": moved, "output_dir": tmp_path / "on"}
+    )
+    assert {path.name for path in moved.rglob("*.txt")} == {"vocab.txt", "labels.txt"}
+    assert not [path for path in moved.rglob("*.json") if str(tmp_path.parent) in path.read_text()]
+
+
+@pytest.mark.parametrize(
+    ("task", "model", "architecture", "tensor"),
+    [
+        (
+            "regress",
+            "distilbert",
+            "DistilBertForSequenceClassification",
+            "distilbert.transformer.layer.0.ffn.lin1.weight",
+        ),
+        ("classify", "roberta", "RobertaForSequenceClassification", "classifier.out_proj.weight"),
+        ("tagging", "bert", "BertForTokenClassification", "bert.encoder.layer.0.attention.self.key.bias"),
+        ("mlm", "bert", "BertForMaskedLM", "cls.predictions.transform.LayerNorm.weight"),
+        ("lm", "gpt2", "GPT2LMHeadModel", "transformer.h.0.attn.c_attn.weight"),
+    ],
+)
+def test_the_hf_format_reads_back_as_any_published_model(
+    bertune, job, request, tmp_path, task, model, architecture, tensor
+):
+    job["init_checkpoint"] = {
+        "bert": lambda: job["init_checkpoint"],
+        "distilbert": lambda: support.write_model(tmp_path / "m", type_vocab_size=0, pooler_act="relu"),
+        "roberta": lambda: request.getfixturevalue("small_roberta"),
+        "gpt2": lambda: support.write_decoder(tmp_path / "m", "gpt2"),
+    }[model]()
+    bertune("--do_train", **job | {"task_name": task, "data_dir": write_task(task, tmp_path / "task")})
+    export(bertune, job["output_dir"], tmp_path / "hf", "hf")
+    assert support.read_json(tmp_path / "hf/config.json")["architectures"] == [architecture]
+    assert tensor in safetensors.numpy.load_file(tmp_path / "hf/model.safetensors")
+    expected = Predictor.load(job["output_dir"]).predict(TEXTS)
+    support.assert_close(Predictor.load(tmp_path / "hf").predict(TEXTS), expected)
+    (tmp_path / "hf/bertune.json").unlink()
+    support.assert_close(Predictor.load(tmp_path / "hf", task).predict(TEXTS), expected)
+
+
+def test_a_mixture_is_exported_whole_or_by_task(bertune, job, saved_models, tmp_path):
+    for task in ("classify", "joint"):
+        write_task(task, tmp_path / "tasks" / task)
+    bertune("--do_train", **job | {"task_name": "joint,classify", "data_dir": tmp_path / "tasks"})
+    run = job["output_dir"]
+    predictor = Predictor.load(run)
+    expected = predictor.predict(TEXTS, "classify")
+    export(bertune, run, tmp_path / "whole", "saved_model")
+    inputs = serving.padded_inputs([own.records[0] for own in predictor.prepare(TEXTS, "classify")])
+    found = saved_models(tmp_path / "whole", inputs, "classify")["probabilities"]
+    np.testing.assert_allclose(found, [list(own["probabilities"].values()) for own in expected], atol=1e-4)
+    support.assert_close(Predictor.load(tmp_path / "whole").predict(TEXTS, "classify"), expected)
+    for kind in ("hf", "saved_model"):
+        export(bertune, run, tmp_path / kind, kind, task_name="classify")
+        support.assert_close(Predictor.load(tmp_path / kind).predict(TEXTS), expected)
+    assert "Choose with --task_name" in export(bertune, run, tmp_path / "no", "hf", status=2)
+    assert "has no class" in export(bertune, run, tmp_path / "no", "hf", task_name="joint", status=2)
+    assert not list(tmp_path.glob("*no*"))
+
+
+def test_a_ranker_of_two_inputs_is_served_like_any_other(bertune, job, saved_models, tmp_path):
+    data = write_task("rank", tmp_path / "task")
+    flags = {"task_name": "rank", "data_dir": data, "knowledge_run_file": data / "run.txt", "max_passages": 1}
+    bertune("--do_train", "--do_predict", **job | flags)
+    serving.check_every_way_of_serving(bertune, saved_models, job["output_dir"])

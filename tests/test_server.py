@@ -1,0 +1,111 @@
+"""`bertune serve` and `Predictor`, with good input and bad."""
+
+import concurrent.futures
+import contextlib
+import http.client
+import random
+import re
+import signal
+import socket
+
+import pytest
+
+from bertune import Predictor
+from bertune.errors import InputError
+from tests import serving, support
+
+BAD_REQUESTS = [
+    (b'{"inputs": [', 400, "not valid JSON"),
+    (b"\xff\xfe\x00", 400, "not valid JSON"),
+    (b"[" * 50_000, 400, "not valid JSON"),
+    (b'{"inputs": [' + b"1" * 9000 + b"]}", 400, "not valid JSON"),
+    (["good"], 422, "should be a JSON object"),
+    ({"text": "good"}, 422, "It may have inputs"),
+    ({"inputs": "good"}, 422, "should be a list"),
+    ({"inputs": ["good", 7]}, 422, "Input 2: text should be a text"),
+    ({"inputs": [{"txt": "good"}]}, 422, "does not take"),
+    ({"inputs": [{"text": "good", "id": [1]}]}, 422, "its id"),
+    ({"inputs": ["good"], "task": "rte"}, 422, "this model has sst-2"),
+    ({"inputs": ["good"], "task": []}, 422, "task a name"),
+    ({"inputs": ["good"] * 257}, 413, "257 inputs"),
+    ({"inputs": ["good " * 300_000]}, 413, "over the limit"),
+]
+
+
+@pytest.fixture(scope="module")
+def predictor(trained_once):
+    return Predictor.load(trained_once)
+
+
+def test_sixteen_clients_each_get_their_own_answer_or_a_clear_refusal(start, trained_once, predictor):
+    texts = [*(text for text, _ in support.sentences(60, 5)), "", "\ud800 <script>", "very " * 99]
+    expected = dict(zip(texts, predictor.predict(texts), strict=True))
+    server = start({"output_dir": trained_once, "port": 0}, command="serve")
+    server.wait_until(lambda: "Serving on" in server.messages())
+    port = int(re.search(r"http://127\.0\.0\.1:(\d+)", server.messages())[1])
+
+    def client(number):
+        generator, refused = random.Random(number), 0
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+            for turn in range(125):
+                if generator.random() < 0.15:
+                    body, status, words = generator.choice(BAD_REQUESTS)
+                    found, reply = serving.post(port, "/predict", body, connection=connection)
+                    assert (found, words in reply["error"]) == (status, True), reply
+                    refused += 1
+                    continue
+                inputs = [
+                    {"id": f"{number}-{turn}", "text": x} for x in generator.sample(texts, generator.randint(0, 3))
+                ]
+                _, reply = serving.post(port, "/predict", {"inputs": inputs}, connection=connection)
+                support.assert_close(reply, {"predictions": [{"id": x["id"], **expected[x["text"]]} for x in inputs]})
+        return refused
+
+    with concurrent.futures.ThreadPoolExecutor(16) as pool:
+        assert 200 < sum(pool.map(client, range(16))) < 400
+    server.send(signal.SIGTERM)
+    assert "Traceback" not in server.ends_with(0)
+
+
+def test_requests_that_wait_are_answered_together(predictor, monkeypatch):
+    sizes, answer = [], predictor.answer
+    monkeypatch.setattr(predictor, "answer", lambda prepared: sizes.append(len(prepared)) or answer(prepared))
+    with serving.running(predictor) as port, concurrent.futures.ThreadPoolExecutor(16) as pool:
+        list(pool.map(lambda _: serving.post(port, "/predict", {"inputs": ["good"]}), range(160)))
+    assert sum(sizes) == 160 > len(sizes)
+
+
+def test_other_hosts_types_and_routes_are_refused(bertune, predictor, trained_once):
+    with serving.running(predictor) as port:
+        assert serving.post(port, "/predict", {"inputs": []}, {"Host": "example.com"})[0] == 403
+        assert serving.post(port, "/predict", {"inputs": []}, {"Content-Type": "text/plain"})[0] == 415
+        assert serving.post(port, "/elsewhere", {}) == (404, {"error": "Not Found"})
+        assert "Only a left-to-right" in serving.post(port, "/generate", {"prompt": "x"})[1]["error"]
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert "Change --port" in bertune(str(trained_once), command="serve", port=taken.getsockname()[1], status=2)
+
+
+def test_generation_is_each_requests_own_within_its_limits(tmp_path):
+    predictor = Predictor.load(support.write_decoder(tmp_path), "lm")
+    asked = [
+        {"prompt": "good " * n, "seed": n, "samples": 1 + n % 3, "max_new_tokens": 3 + n, "top_k": 5 + n % 2}
+        for n in range(12)
+    ]
+    with serving.running(predictor) as port, concurrent.futures.ThreadPoolExecutor(12) as pool:
+        replies = list(pool.map(lambda body: serving.post(port, "/generate", body), asked))
+        assert replies == [(200, {"samples": predictor.generate(**body)}) for body in asked]
+        for change, status in [
+            *(({"samples": 17}, 413), ({"max_new_tokens": 2000}, 413), ({"samples": 0}, 422), ({"top_p": "1"}, 422)),
+            *(({"temperature": float("nan")}, 422), ({"prompt": "good " * 65}, 422), ({"prompt": None}, 422)),
+        ]:
+            assert serving.post(port, "/generate", {"prompt": "good", **change})[0] == status
+
+
+def test_the_predictor_takes_one_input_or_many_and_says_what_it_cut(predictor):
+    one = predictor.predict("good film")
+    support.assert_close(predictor.predict(x for x in ["good film", {"text": "good film"}]), [one, one])
+    assert "truncated" not in one
+    assert predictor.predict("very " * 99)["truncated"] is True
+    assert predictor.predict([]) == []
+    with pytest.raises(InputError, match="Input 1: text should be a text"):
+        predictor.predict([("good", "film")])
