@@ -34,6 +34,7 @@ def test_the_data_section_finds_leaks_and_contradictions_in_a_later_command(bert
     assert report["data"]["balance"][0] == {"label": "0", "train": [7, 7 / 13], "dev": [2, 2 / 3]}
     assert report["headline"][0]["baseline"] == pytest.approx(2 / 3)
     assert "1 of the 3 dev examples are in the training set too." in report["warnings"]
+    assert report["beats_baseline"] is False
     assert len(report["commands"]) == 2
 
 

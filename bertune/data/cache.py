@@ -147,6 +147,7 @@ def read_examples(*paths: Path) -> Iterator[Fields]:
             yield from map(json.loads, file)
 
 
-def find_examples(folder: Path, split: str, digest: str) -> list[Path]:
-    """The file of the examples with this digest, if the cache still has it."""
-    return [path for path in sorted(folder.glob(f"{split}-*{_EXAMPLES}")) if storage.file_digest(path) == digest][:1]
+def find_examples(folders: Sequence[Path], split: str, digest: str) -> list[Path]:
+    """The file of the examples with this digest, if one of the caches still has it."""
+    paths = (path for folder in folders for path in sorted(folder.glob(f"{split}-*{_EXAMPLES}")))
+    return next(([path] for path in paths if storage.file_digest(path) == digest), [])

@@ -75,7 +75,7 @@ class Timer:
         return None if previous is None else (step - previous[0]) / max(self._last[1] - previous[1], 1e-9)
 
 
-class LoggingTensorHook(SessionRunHook):  # type: ignore[valid-type, misc]
+class LoggingTensorHook(SessionRunHook):
     """Logs tensors at level INFO. `tensors` is a dict of tags to tensors or names, or a list of names."""
 
     def __init__(

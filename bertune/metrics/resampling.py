@@ -8,6 +8,8 @@ import numpy as np
 from bertune.metrics.tallies import Array, Measure, Tallies
 
 RESAMPLES = 2000
+# Below this p, a difference is more than noise.
+LEVEL = 0.05
 
 _BLOCK_VALUES = 2**21
 # Sums in another order differ by this much.

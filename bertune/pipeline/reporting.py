@@ -58,18 +58,20 @@ def _task_report(task: Scored, name: str, folder: Path) -> dict[str, Any]:
     measures = analysis.sound_measures(review, tallies, task.results, names)
     lower = [metric for metric in measures if not task.processor.is_score(metric)]
     write_cases(folder, review, {"task": name, "measures": measures, "lower_is_better": lower})
-    report = {"task": name, "results": rounded_results(task.results), "lower_is_better": lower}
-    return report | analysis.analyse(review, tallies, measures, names)
+    report = {"task": name, "results": rounded_results(task.results)}
+    return report | analysis.analyse(review, tallies, measures, names, lower)
 
 
 def _data(job: PreparedRun, saved: Mapping[str, Any], task: Scored) -> dict[str, Any]:
     inputs, processor = saved["inputs"], task.processor
     splits: dict[str, Callable[[], Iterable[Sample]]] = {}
-    entry, cache = job.data.get(Split.TRAIN), cache_folder(job.settings)
+    # A trial's records are beside its folder.
+    folder = job.settings.output_dir
+    entry, caches = job.data.get(Split.TRAIN), (cache_folder(job.settings), folder.parent / "records")
     if entry:
         paths = entry.examples_paths
     else:
-        paths = find_examples(cache, Split.TRAIN.value, inputs["train"]["sha256"]) if "train" in inputs else []
+        paths = find_examples(caches, Split.TRAIN.value, inputs["train"]["sha256"]) if "train" in inputs else []
     if paths:
         splits["train"] = lambda: map(processor.sample, own_examples(processor, task.name, read_examples(*paths)))
     splits["dev"] = lambda: map(processor.sample, task.examples)
@@ -101,11 +103,9 @@ def _curves(job: PreparedRun, task: str | None, metric: str) -> dict[str, Any]:
 
 
 def _warnings(report: Mapping[str, Any], saved: Mapping[str, Any]) -> list[str]:
-    found, main, data = [], report["headline"][0], report["data"]
-    if main["interval"] and main["baseline"] is not None:
-        low, high = main["interval"]
-        if high >= main["baseline"] if main["name"] in report["lower_is_better"] else low <= main["baseline"]:
-            found.append(f"The interval of {main['name']} does not clear the baseline.")
+    found, data = [], report["data"]
+    if report["beats_baseline"] is False:
+        found.append("The model does not beat the baseline by more than noise, in a paired test.")
     if report["count"] < _FEW_CASES:
         found.append(f"With only {report['count']} {report['unit']}, the intervals are too narrow to rely on.")
     if data["overlap"] and (count := data["overlap"]["count"]):

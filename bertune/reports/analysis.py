@@ -38,21 +38,27 @@ def sound_measures(
     }
 
 
-def analyse(review: Review, tallies: Tallies, measures: Mapping[str, Measure], names: Sequence[str]) -> dict[str, Any]:
+def analyse(
+    review: Review, tallies: Tallies, measures: Mapping[str, Measure], names: Sequence[str], lower: Sequence[str]
+) -> dict[str, Any]:
+    """`lower` are the metrics for which that is better."""
     ranges, trivial = resampling.intervals(tallies, measures), Tallies([case.baseline for case in review.cases])
     has_baseline = [name for name in measures if review.baseline and name != "eval_loss"]
     baselines = {name: resampling.whole(trivial, measures[name]) for name in has_baseline}
     errors = [case for case in review.cases if case.severity is not None]
-    main = next(iter(measures), None)
+    main = next(iter(measures), "")
     return {
         "unit": review.unit,
         "count": len(review.cases),
         "baseline": review.baseline,
         "headline": [{"name": x, "interval": ranges.get(x), "baseline": baselines.get(x)} for x in names],
+        "beats_baseline": _beats(review, measures[main], ranges[main], baselines[main], main in lower)
+        if main in baselines
+        else None,
         "label_groups": [_label_group(group, tallies) for group in review.groups],
         **_probabilities(review),
         "points": [list(point) for point in review.points[:: len(review.points) // MAX_LISTED + 1]],
-        "by_length": main and {"metric": main, "groups": _by_length(review.cases, measures[main])},
+        "by_length": {"metric": main, "groups": _by_length(review.cases, measures[main])} if main else None,
         "gains": _gains(review, main, measures[main]) if main and review.shows_gains else None,
         "errors": {
             "title": review.errors_title,
@@ -61,6 +67,16 @@ def analyse(review: Review, tallies: Tallies, measures: Mapping[str, Measure], n
             "rows": [_error(case) for case in heapq.nlargest(MAX_ERRORS, errors, key=lambda x: x.severity or 0)],
         },
     }
+
+
+def _beats(review: Review, measure: Measure, interval: list[float], baseline: float, is_lower_better: bool) -> bool:
+    """A baseline inside the interval may still lose on the same examples, as an earlier ranker often does."""
+    if interval[0] <= baseline <= interval[1]:
+        paired = resampling.difference(
+            [[x.baseline for x in review.cases]], [[x.tallies for x in review.cases]], measure
+        )
+        return paired.p_value < resampling.LEVEL and (paired.second < paired.first) == is_lower_better
+    return (interval[1] < baseline) == is_lower_better
 
 
 def _label_group(group: LabelGroup, tallies: Tallies) -> dict[str, Any]:

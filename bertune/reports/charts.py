@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 WIDTH, HEIGHT = 520, 280
 
-_LEFT, _RIGHT, _TOP, _BOTTOM = 56, WIDTH - 16, 12, HEIGHT - 42
+_LEFT, _RIGHT, _TOP, _BOTTOM = 68, WIDTH - 20, 12, HEIGHT - 42
 _TICKS = 5
 
 

@@ -17,8 +17,6 @@ from bertune.reports.trial_results import trial_folder
 FORMAT_VERSION = 1
 MAX_RUNS = 100
 
-_LEVEL = 0.05
-
 
 class _Run(NamedTuple):
     """`tasks` has, for each task, the cases of each trial."""
@@ -88,7 +86,7 @@ def _task(
     ]
     for (other, own), gap, p_value in zip(others, found, resampling.holm([x.p_value for x in found]), strict=True):
         is_better = (gap.second > gap.first) != (chosen in about["lower_is_better"])
-        verdict = "noise" if p_value >= _LEVEL else "better" if is_better else "worse"
+        verdict = "noise" if p_value >= resampling.LEVEL else "better" if is_better else "worse"
         run = {"name": other, "trials": len(own), "value": gap.second, "scores": _scores(own, shared)}
         run |= {
             "difference": gap.second - gap.first,
