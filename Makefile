@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 export TPU_VENV ?= .venv-tpu
 PEER_VENV ?= .venv-peer
 
-.PHONY: demo test lint tpu-env tpu-check bench
+.PHONY: demo test lint tpu-env tpu-check bench chromium
 
 demo: $(VENV)/.installed
 	@echo "Fine-tuning BERT-Tiny on examples/reviews, a small model-written sample."
@@ -21,6 +21,10 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# For the tests of the pages, which skip without it. This is Debian's package.
+chromium:
+	command -v chromium || $(if $(filter 0,$(shell id -u)),,sudo) sh -c 'apt-get update -qq && apt-get install -qq -y --no-install-recommends chromium'
 
 tpu-env: $(TPU_VENV)/.installed
 

@@ -45,3 +45,10 @@ def test_links_between_pages_lead_somewhere():
     targets = [page.parent / link for page in pages for link in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text())]
     assert targets
     assert [target for target in targets if not target.exists()] == []
+
+
+def test_the_predictor_example_answers(trained, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "example.py").write_text(programs("serving.md")[0])
+    found = runpy.run_path("example.py")
+    assert (set(found["answer"]), found["answers"][1]["id"]) == ({"label", "probabilities"}, 7)
