@@ -97,6 +97,10 @@ def check_every_way_of_serving(bertune, saved_models, folder):
     expected, predictor = comparable(support.read_json_lines(folder / "predictions.jsonl")), Predictor.load(folder)
     inputs = raw_inputs(folder, predictor.fields[None])
     support.assert_close(comparable(predictor.predict(inputs)), expected)
+    odd = [
+        {x: text if isinstance(y, str) else y for x, y in inputs[0].items()} for text in ("", " \u200b", "\ud800 电")
+    ]
+    assert len(predictor.predict(odd[:1]) + predictor.predict(odd)) == 4
     with running(predictor) as port:
         support.assert_close(comparable(post(port, "/predict", {"inputs": inputs})[1]["predictions"]), expected)
 

@@ -26,6 +26,10 @@ def service(request):
         yield request.param, proxy
 
 
+# By a header's or a parameter's name, since checksums and upload ids are random letters.
+ACCESS_CHANGE = re.compile(r"[?&]\w*acl\b|/(defaultObject)?acl[/? ]|-acl':|-grant-|\bpublic|/iam\b|[?&]policy", re.I)
+
+
 class Remote:
     """A new bucket, seen without the mirror."""
 
@@ -60,11 +64,7 @@ def remote(service, monkeypatch, tmp_path):
     proxy.behave()
     monkeypatch.setenv("STORAGE_EMULATOR_HOST" if scheme == "gs" else "AWS_ENDPOINT_URL", proxy.url)
     yield Remote(scheme, proxy, tmp_path)
-    assert not [
-        request
-        for request in proxy.requests
-        if re.search("(?<!no)acl|public|/iam", request.split("Authorization")[0], re.I)
-    ]
+    assert not [request for request in proxy.requests if ACCESS_CHANGE.search(request)]
 
 
 def use_an_empty_disk(folder):

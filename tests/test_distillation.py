@@ -79,3 +79,10 @@ def test_labels_go_by_name_and_a_changed_teacher_rebuilds_the_records(bertune, j
     messages = bertune("--do_train", **job, teachers=path, status=2)
     assert "the training data changed" in messages
     assert "(cached)" not in messages
+
+
+def test_a_students_shards_serve_only_a_student(bertune, job, teacher, tmp_path):
+    bertune(command="records", **job | {"output_dir": tmp_path / "shards"}, teachers=teacher, num_workers=1)
+    job |= {"data_dir": None, "records_dir": tmp_path / "shards"}
+    assert "teachers was given and is now None" in bertune("--do_train", **job, status=2)
+    bertune("--do_train", **job, teachers=teacher)

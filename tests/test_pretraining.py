@@ -92,10 +92,10 @@ def test_whole_words_are_chosen_together():
 def test_mlm_masks_the_same_text_afresh_for_each_key(tmp_path):
     task = support.prepared("mlm", data_dir=write_task("mlm", tmp_path))
     ((record,), *_), *_ = task.featurize([TextExample(1, "the film was very good " * 5)], support.encoder())
-    varied = [task.vary(record, key) for key in range(20)]
+    varied = [task.vary_record(record, key) for key in range(20)]
     assert len({tuple(x["is_target"]) for x in varied}) > 15
     assert len({tuple(np.where(x["is_target"], x["target_ids"], x["input_ids"])) for x in (record, *varied)}) == 1
-    assert task.vary(record, 3) == varied[3]
+    assert task.vary_record(record, 3) == varied[3]
 
 
 def test_an_mlm_run_fills_blanks_and_starts_any_task(bertune, job, tiny_model, tmp_path):

@@ -6,6 +6,7 @@ import shlex
 import pytest
 
 from bertune.cli import main
+from bertune.processors import Sst2Processor
 from bertune.reports import case_file
 from bertune.reports.review import Case, Review, Sample
 from tests import support
@@ -99,3 +100,15 @@ def test_trials_are_compared_as_a_mean_or_with_one_another(tmp_path, capsys):
 def test_a_real_run_shows_no_difference_from_itself(bertune, trained, capsys):
     bertune("--do_eval", output_dir=trained["output_dir"], data_dir=trained["data_dir"])
     assert "shows no difference" in said(capsys, *[trained["output_dir"]] * 2, "--metric=loss")
+
+
+class OwnAnswers(Sst2Processor):
+    def decode(self, example, windows, encoder):
+        return {"label": super().decode(example, windows, encoder)["label"]}
+
+
+def test_a_subclass_with_answers_of_its_own_gets_a_plain_report(bertune, trained):
+    flags = {name: trained[name] for name in ("output_dir", "data_dir")}
+    assert "The report is a plain one" in bertune("--do_eval", task_name=f"{__name__}:OwnAnswers", **flags)
+    headline = support.read_json(trained["output_dir"] / "report.json")["headline"]
+    assert [(row["name"], bool(row["interval"])) for row in headline] == [("eval_accuracy", False), ("eval_loss", True)]

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 
+from bertune import storage
 from bertune.cli.flag_parsing import Flag, FlagSet
 from bertune.cli.tasks_file import read_tasks
 from bertune.data.documents import BREAKS
@@ -249,8 +250,10 @@ def with_tasks(settings: RunSettings) -> RunSettings:
 
 
 def check_combinations(settings: RunSettings, flag_set: FlagSet) -> None:
-    # Without training, a name may be that of one task of a trained mixture.
-    named = (settings.task_name or "").split(",") if settings.do_train else []
+    # Where a trained mixture may be opened, a name may be that of one of its tasks.
+    folder = settings.output_dir
+    may_be_trained = settings.model.init_checkpoint or "://" in storage.shown(folder) or folder.exists()
+    named = (settings.task_name or "").split(",") if settings.do_train or not may_be_trained else []
     for name in [task.task_name for task in settings.tasks] or named:
         if name.strip() and not registry.is_dotted_path(name):
             registry.registered_class(name.strip())

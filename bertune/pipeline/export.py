@@ -76,10 +76,9 @@ def export(settings: ExportSettings) -> None:
         raise InputError(f"{target}: is not empty, and is left as it is. Give a new --export_dir.")
     checkpoint = run.checkpoint(settings.use_best_checkpoint)
     task = open_model(ModelSettings(str(checkpoint)), settings.task_name)
+    write = {"saved_model": _saved_model, "hf": _transformers, "tf1": _checkpoint}[settings.format]
     with storage.atomic_folder(target) as folder:
-        {"saved_model": _saved_model, "hf": _transformers, "tf1": _checkpoint}[settings.format](
-            _view(task, run), folder
-        )
+        write(_view(task, run), folder)
     _log.info("Exported %s to %s.", checkpoint, target)
 
 
@@ -143,7 +142,7 @@ def _saved_model(model: _Model, folder: Path) -> None:
 
 def _served(task: Processor, outputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
     """With what the host would have done to one record's outputs: a number's scale, and the labels' thresholds."""
-    facts = {**task.describe(), **task.notes()}
+    facts = {"head": None, **task.describe(), **task.notes()}
     if facts["head"] == "regression":
         return {"value": outputs["value"] * facts["scale"] + facts["offset"]}
     if facts["head"] != "multilabel":
@@ -159,7 +158,7 @@ def _served(task: Processor, outputs: dict[str, tf.Tensor]) -> dict[str, tf.Tens
 def _transformers(model: _Model, folder: Path) -> None:
     if len(model.processors) > 1:
         raise InputError(f"A Hugging Face model has one head. Choose with --task_name: {listing(model.processors)}.")
-    source, facts, weights, changes = model.task.model, model.facts["task"], model.weights(), {}
+    source, facts, weights, changes = model.task.model, {"head": None, **model.facts["task"]}, model.weights(), {}
     if facts["head"] == "regression":
         # So that its output is on the labels' scale.
         weights["output_weights"] = weights["output_weights"] * facts["scale"]
@@ -174,20 +173,20 @@ def _transformers(model: _Model, folder: Path) -> None:
         settings, tensors = encoder_as_transformers(source.config, weights, _target(model, weights))
     contiguous = {name: np.ascontiguousarray(value, np.float32) for name, value in tensors.items()}
     safetensors.numpy.save_file(contiguous, folder / "model.safetensors", {"format": "pt"})
-    # The library leaves it readable by its owner alone.
     storage.write_json(folder / "config.json", settings)
+    # The library leaves its file readable by its owner alone.
     shutil.copymode(folder / "config.json", folder / "model.safetensors")
-    tokenizer = {"model_max_length": source.encoder.max_seq_length}
+    tokenizer: dict[str, Any] = {"model_max_length": source.encoder.max_seq_length}
     if isinstance(source.encoder.tokenizer, FullTokenizer):
         name = "DistilBertTokenizer" if settings["model_type"] == "distilbert" else "BertTokenizer"
-        tokenizer |= {"tokenizer_class": name, "do_lower_case": source.encoder.tokenizer.do_lower_case}  # type: ignore[dict-item]
+        tokenizer |= {"tokenizer_class": name, "do_lower_case": source.encoder.tokenizer.do_lower_case}
     storage.write_json(folder / "tokenizer_config.json", tokenizer)
     source.save_vocabulary(folder)
     model.write_facts(folder, "hf", **changes)
 
 
 def _target(model: _Model, weights: Mapping[str, Any]) -> Target:
-    facts, encoder = model.facts["task"], model.task.model.encoder
+    facts, encoder = {"head": "its own", **model.facts["task"]}, model.task.model.encoder
     if facts["head"] not in _TRANSFORMERS_KINDS or facts.get("joins_inputs"):
         raise InputError(f"Transformers has no class for this model's head ({facts['head']}). Use another --format.")
     model_type = "bert" if model.task.model.config.type_vocab_size else "distilbert"

@@ -34,7 +34,9 @@ def _batcher(job: PreparedRun, hardware: Hardware, split: Split) -> Batcher:
 def create_input_fn(job: PreparedRun, hardware: Hardware, split: Split, entry: CacheEntry | None = None) -> InputFn:
     batcher = _batcher(job, hardware, split)
     if split is Split.TRAIN and job.epoch is not None:
-        return batcher.training_input(job.epoch, job.settings.training.seed, job.num_train_steps, job.processor.vary)
+        return batcher.training_input(
+            job.epoch, job.settings.training.seed, job.num_train_steps, job.processor.vary_record
+        )
     return batcher.prediction_input((entry or job.data[split]).records)
 
 

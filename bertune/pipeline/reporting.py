@@ -1,6 +1,8 @@
 """Gathers what a run knows into each task's report."""
 
+import functools
 import itertools
+import logging
 import shlex
 import statistics
 from collections.abc import Callable, Iterable, Mapping
@@ -20,17 +22,19 @@ from bertune.pipeline.settings import RunSettings
 from bertune.pipeline.splits import WORRYING_UNKNOWN_SHARE
 from bertune.pipeline.train_log import FILE_NAME as LOG_FILE
 from bertune.pipeline.train_log import read_log
-from bertune.processors import Split
+from bertune.processors import Processor, Split
 from bertune.processors.student import COUNTED
 from bertune.reports import analysis
 from bertune.reports.case_file import write_cases
 from bertune.reports.pages import write_report
 from bertune.reports.results import rounded_results, task_folder
-from bertune.reports.review import Sample
+from bertune.reports.review import Case, Review, Sample
 
 _CURVE_POINTS = 400
 _FEW_CASES = 50
 _WORRYING_SHARE = 0.05
+
+_log = logging.getLogger(__name__)
 
 
 def write_reports(job: PreparedRun, evaluation: Evaluation) -> None:
@@ -39,8 +43,12 @@ def write_reports(job: PreparedRun, evaluation: Evaluation) -> None:
     shared = {"model": saved["settings"]["init_checkpoint"], "commands": _commands(saved, job.settings)}
     for task in evaluation.tasks:
         own, name = task_folder(folder, task.name), task.name or evaluation.task_name
-        report = _task_report(task, name, own) | shared
-        report |= {"data": _data(job, saved, task), "curves": _curves(job, task.name, task.processor.metric_names()[0])}
+        review, sample = _review(task)
+        report = _task_report(task, review, name, own) | shared
+        report |= {
+            "data": _data(job, saved, task, sample),
+            "curves": _curves(job, task.name, task.processor.metric_names()[0]),
+        }
         write_report(own, report | {"warnings": _warnings(report, saved)})
         headlines[name] = report["headline"]
     if evaluation.tasks[0].name is not None:
@@ -48,21 +56,34 @@ def write_reports(job: PreparedRun, evaluation: Evaluation) -> None:
         write_report(folder, {**overview, **shared, "curves": _curves(job, None, job.processor.metric_names()[0])})
 
 
-def _task_report(task: Scored, name: str, folder: Path) -> dict[str, Any]:
-    review = task.processor.review(task.examples, task.predictions)
+def _review(task: Scored) -> tuple[Review, Callable[[Any], Sample]]:
+    """With what shows an example. A user's subclass may have answers that its inherited review cannot read."""
+    processor = task.processor
+    try:
+        return processor.report_review(task.examples, task.predictions), processor.report_sample
+    except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
+        if all(type(own).__module__.startswith("bertune.") for own in processor.inner_processors()):
+            raise
+        _log.warning("The report is a plain one, since the processor's report_review failed with %r.", error)
+    sample = functools.partial(Processor.report_sample, processor)
+    return Review([Case(example.guid, sample(example)) for example in task.examples]), sample
+
+
+def _task_report(task: Scored, review: Review, name: str, folder: Path) -> dict[str, Any]:
     if len(review.cases) == len(task.examples):
         review.measures["eval_loss"] = ["mean", "loss", "loss_weight", 1]
         for case, (loss, weight) in zip(review.cases, task.losses, strict=True):
             case.tallies |= {"loss": loss, "loss_weight": weight}
-    names, tallies = [*task.processor.metric_names(), "eval_loss"], Tallies([case.tallies for case in review.cases])
+    names = [metric for metric in (*task.processor.metric_names(), "eval_loss") if metric in task.results]
+    tallies = Tallies([case.tallies for case in review.cases])
     measures = analysis.sound_measures(review, tallies, task.results, names)
-    lower = [metric for metric in measures if not task.processor.is_score(metric)]
+    lower = [metric for metric in measures if not task.processor.is_higher_better(metric)]
     write_cases(folder, review, {"task": name, "measures": measures, "lower_is_better": lower})
     report = {"task": name, "results": rounded_results(task.results)}
     return report | analysis.analyse(review, tallies, measures, names, lower)
 
 
-def _data(job: PreparedRun, saved: Mapping[str, Any], task: Scored) -> dict[str, Any]:
+def _data(job: PreparedRun, saved: Mapping[str, Any], task: Scored, sample: Callable[[Any], Sample]) -> dict[str, Any]:
     inputs, processor = saved["inputs"], task.processor
     splits: dict[str, Callable[[], Iterable[Sample]]] = {}
     # A trial's records are beside its folder.
@@ -73,8 +94,8 @@ def _data(job: PreparedRun, saved: Mapping[str, Any], task: Scored) -> dict[str,
     else:
         paths = find_examples(caches, Split.TRAIN.value, inputs["train"]["sha256"]) if "train" in inputs else []
     if paths:
-        splits["train"] = lambda: map(processor.sample, own_examples(processor, task.name, read_examples(*paths)))
-    splits["dev"] = lambda: map(processor.sample, task.examples)
+        splits["train"] = lambda: map(sample, own_examples(processor, task.name, read_examples(*paths)))
+    splits["dev"] = lambda: map(sample, task.examples)
     counts = {
         name: of_task(task.name, inputs[name]) if task.name else inputs[name]
         for name in ("train", "dev")

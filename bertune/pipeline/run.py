@@ -149,7 +149,7 @@ def _train(job: PreparedRun, hardware: Hardware, progress: Progress) -> Evaluati
         estimator.train(input_fn, hooks, max_steps=job.num_train_steps)
         return None
 
-    metric, is_higher = job.best_metric, job.processor.is_score(job.best_metric)
+    metric, is_higher = job.best_metric, job.processor.is_higher_better(job.best_metric)
     if hardware.owns_output and (patience := evaluation.early_stopping_patience):
         hooks.append(
             stop_if_no_improvement_hook(estimator, metric, patience, is_higher, estimator.eval_dir(job.eval_name))

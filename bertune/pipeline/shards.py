@@ -47,10 +47,10 @@ class Shards:
 
     def open(self, wanted: SplitRecords) -> CacheEntry:
         """All the jobs' records, in the order in which one process would have written them."""
-        if differences := changes(self.content["meaning"], wanted.meaning()):
+        if differences := changes(self.content["meaning"], _with_keys_of(self.content["meaning"], wanted.meaning())):
             raise InputError(
                 f"The {wanted.split.title} records in {self.folder} were made otherwise: {'; '.join(differences)}. "
-                "Leave out those flags, or write the records again."
+                "Give the flags that they were made with, or write the records again."
             )
         jobs = [EntryFiles(self.folder / ENTRIES_FOLDER, Path(stem).name) for stem in self.content["jobs"]]
         counts = [files.counts_if_whole() for files in jobs]
@@ -63,3 +63,10 @@ class Shards:
         wanted.report(total, is_reused=True)
         records = RecordShards([files.records(wanted.stored_features()) for files in jobs])
         return CacheEntry(records, [files.examples for files in jobs], self.content["examples_sha256"], total, True)
+
+
+def _with_keys_of(saved: Any, now: Any) -> Any:
+    """A setting that only the records have, such as a teacher, is a difference too."""
+    if not (isinstance(saved, dict) and isinstance(now, dict)):
+        return now
+    return {name: _with_keys_of(saved.get(name), now.get(name)) for name in saved | now}

@@ -103,14 +103,12 @@ def _task_setup(settings: RunSettings, model: ModelSource, earlier: SavedRun | S
     reads_files = settings.batches.records_dir is None
     is_published = origin.pretrained is not None and origin.pretrained.is_safetensors
     return TaskSetup(
-        *(
-            inputs,
-            model.encoder,
-            saved,
-            settings.do_train and reads_files,
-            settings.do_eval,
-            settings.training.seed_of_data,
-        ),
+        inputs,
+        model.encoder,
+        saved,
+        is_training=settings.do_train and reads_files,
+        is_evaluating=settings.do_eval,
+        seed=settings.training.seed_of_data,
         checkpoint_outputs=outputs,
         reads_files=reads_files,
         eval_batch_size=settings.batches.eval_batch_size,

@@ -64,7 +64,7 @@ def _brief(scored: Scored) -> dict[str, float]:
     first = task.metric_names()[0]
     brief = {}
     for metric in (*(listed if first in listed else [first]), "eval_loss"):
-        factor = 100 if task.is_score(metric) and not task.scores_are_percentages else 1
+        factor = 100 if task.is_higher_better(metric) and not task.scores_are_percentages else 1
         scale = task.describe().get("scale", 1) if metric == "eval_mse" else 1
         brief[metric.removeprefix("eval_")] = scored.results[metric] * factor / scale**2
     return brief

@@ -86,7 +86,7 @@ class Processor(abc.ABC):
     def take_counts(self, counts: Mapping[str, float]) -> None:  # noqa: B027
         """Is given what was counted in the training set, before the head that trains on it is made."""
 
-    def vary(self, record: Record, key: int) -> Record:
+    def vary_record(self, record: Record, key: int) -> Record:
         """A training record as one step sees it, of the same length. `key` is random, and the same after a resume."""
         return record
 
@@ -103,8 +103,7 @@ class Processor(abc.ABC):
         return self.read_examples(Split.TRAIN, inputs)
 
     @staticmethod
-    def is_score(metric_name: str) -> bool:
-        """Whether higher is better."""
+    def is_higher_better(metric_name: str) -> bool:
         return not metric_name.endswith(("loss", "mse", "error", "perplexity"))
 
     @abc.abstractmethod
@@ -143,16 +142,16 @@ class Processor(abc.ABC):
     def score(self, examples: Sequence[Any], predictions: Sequence[Prediction]) -> dict[str, float]:
         """Metrics by name."""
 
-    def sample(self, example: Any) -> Sample:
+    def report_sample(self, example: Any) -> Sample:
         """For the report. Unless a task says otherwise, an example's texts are its strings."""
         return Sample([x for name, x in vars(example).items() if isinstance(x, str) and name not in ("guid", "label")])
 
-    def review(self, examples: Sequence[Any], predictions: Sequence[Prediction]) -> Review:
+    def report_review(self, examples: Sequence[Any], predictions: Sequence[Prediction]) -> Review:
         """For the report, after `score` and `adopt`. With this one, only the loss has an interval."""
-        return Review([Case(*pair) for pair in self.samples(examples)])
+        return Review([Case(*pair) for pair in self.report_samples(examples)])
 
-    def samples(self, examples: Sequence[Any]) -> list[tuple[Any, Sample]]:
-        return [(example.guid, self.sample(example)) for example in examples]
+    def report_samples(self, examples: Sequence[Any]) -> list[tuple[Any, Sample]]:
+        return [(example.guid, self.report_sample(example)) for example in examples]
 
     def left_out_of_training(self) -> Mapping[str, int]:
         """Rows that were read and are not trained on, by the words that follow "rows" in the report."""

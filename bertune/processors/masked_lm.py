@@ -136,7 +136,7 @@ class MaskedLmProcessor(RunningTextProcessor):
             masked, places = self._masker(ids, random.Random(str(ids)))
         return {**with_targets(text, masked, places), NEXT_SENTENCE: 0}
 
-    def vary(self, record: Record, key: int) -> Record:
+    def vary_record(self, record: Record, key: int) -> Record:
         columns = zip(record["input_ids"], record[TARGET_IDS], record[IS_TARGET], strict=True)
         ids = [target if is_target else token for token, target, is_target in columns]
         return with_targets({**record, "input_ids": ids}, *self._masker(ids, random.Random(key)))
@@ -189,7 +189,7 @@ class PretrainingProcessor(MaskedLmProcessor):
             raise InputError(f"{place}: is text. Make records with create_pretraining_data.py, or use --task_name=mlm.")
         return super().check(example, place, split)
 
-    def vary(self, record: Record, key: int) -> Record:
+    def vary_record(self, record: Record, key: int) -> Record:
         return record
 
     def decode(self, example: TextExample, windows: Sequence[Window], encoder: TextEncoder) -> Prediction:
@@ -208,8 +208,8 @@ class PretrainingProcessor(MaskedLmProcessor):
         results["next_sentence_accuracy"] = statistics.fmean(share > 0.5 for share in shares)
         return {**results, "eval_loss": results["masked_lm_loss"] + results["next_sentence_loss"]}
 
-    def review(self, examples: Sequence[TextExample], predictions: Sequence[Prediction]) -> Review:
-        review = super().review(examples, predictions)
+    def report_review(self, examples: Sequence[TextExample], predictions: Sequence[Prediction]) -> Review:
+        review = super().report_review(examples, predictions)
         for case, share in zip(review.cases, map(_right_share, examples, predictions), strict=True):
             case.tallies |= {"count": 1, "next_sentence_loss": -math.log(share), "next_sentence_accuracy": share > 0.5}
             case.baseline = {

@@ -161,10 +161,10 @@ class Mixture(Processor):
         text = {feature.name: record[feature.name] for feature in TEXT_FEATURES}
         return {**blanks, **text, **prefixed(name, record), TASK_ID: list(self.members).index(name)}
 
-    def vary(self, record: Record, key: int) -> Record:
+    def vary_record(self, record: Record, key: int) -> Record:
         name, member = list(self.members.items())[record[TASK_ID]]
         own = {**record, **of_task(name, record)}
-        varied = member.processor.vary(own, key)
+        varied = member.processor.vary_record(own, key)
         return record if varied is own else self._mixed(name, varied)
 
     def own_windows(self, example: TaskExample, windows: Sequence[Window]) -> list[Window]:
@@ -194,7 +194,7 @@ class Mixture(Processor):
         firsts = []
         for name, results in by_task.items():
             task = self.members[name].processor
-            scores = [results[metric] for metric in task.metric_names() if task.is_score(metric)]
+            scores = [results[metric] for metric in task.metric_names() if task.is_higher_better(metric)]
             firsts += [score / (100 if task.scores_are_percentages else 1) for score in scores[:1]]
         joined = {key: value for name, results in by_task.items() for key, value in prefixed(name, results).items()}
         return {MEAN_SCORE: float(np.mean(firsts or [0])), **joined}

@@ -152,11 +152,11 @@ class MultiLabelProcessor(OwnDataProcessor, SentenceProcessor):
             ]
         return self._tunes
 
-    def review(self, examples: Sequence[InputExample], predictions: Sequence[Prediction]) -> Review:
+    def report_review(self, examples: Sequence[InputExample], predictions: Sequence[Prediction]) -> Review:
         # Chosen again, since the thresholds may have been tuned in the meantime.
         probabilities = np.array([list(prediction["probabilities"].values()) for prediction in predictions])
         answers = self._names(self._choose(probabilities, self._thresholds))
-        return whole_texts.several_labels(self.samples(examples), probabilities, answers, self._labels.names)
+        return whole_texts.several_labels(self.report_samples(examples), probabilities, answers, self._labels.names)
 
     def post_process(self, output_dir: Path, results: Iterable[tuple[Any, Prediction]]) -> None:
         write_probabilities(output_dir, results)

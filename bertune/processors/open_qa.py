@@ -154,14 +154,16 @@ class OpenQaProcessor(Processor):
             place, fields["question"], list(fields["paragraphs"]), [[] for _ in fields["paragraphs"]], None
         )
 
-    def sample(self, example: OpenExample) -> Sample:
+    def report_sample(self, example: OpenExample) -> Sample:
         return Sample([example.question], (), "\n".join(example.answers) if example.answers else None)
 
-    def review(self, examples: Sequence[OpenExample], predictions: Sequence[Prediction]) -> Review:
+    def report_review(self, examples: Sequence[OpenExample], predictions: Sequence[Prediction]) -> Review:
         def answered(x: OpenExample, prediction: Prediction) -> Answered:
             best = next(iter(prediction["nbest"]), None)
             number, share = (best["paragraph"], best["probability"]) if best else (0, 0.0)
-            return Answered(x.guid, self.sample(x), x.answers or [], x.paragraphs[number], x.spans[number], best, share)
+            return Answered(
+                x.guid, self.report_sample(x), x.answers or [], x.paragraphs[number], x.spans[number], best, share
+            )
 
         return review_answers(list(map(answered, examples, predictions)), has_nulls=False)
 

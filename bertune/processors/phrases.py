@@ -143,15 +143,15 @@ class _PhraseProcessor(ModularizedProcessor):
     def example_from(self, fields: Mapping[str, Any], place: str) -> PhraseExample:
         return PhraseExample(place, fields["text"], fields.get("tag"))
 
-    def sample(self, example: PhraseExample) -> Sample:
+    def report_sample(self, example: PhraseExample) -> Sample:
         marks, cue = _gold_marks(example), [example.cue] if example.cue else []
         return Sample(
             [*cue, example.text], cue or [x.label for x in marks if x.label], spans.listed(example.text, marks)
         )
 
-    def review(self, examples: Sequence[PhraseExample], predictions: Sequence[Prediction]) -> Review:
+    def report_review(self, examples: Sequence[PhraseExample], predictions: Sequence[Prediction]) -> Review:
         tokens = [self._marked_tokens(*pair) for pair in zip(examples, predictions, strict=True)]
-        return spans.phrases(self.samples(examples), list(map(_gold_marks, examples)), predictions, tokens)
+        return spans.phrases(self.report_samples(examples), list(map(_gold_marks, examples)), predictions, tokens)
 
     def post_process(self, output_dir: Path, results: Iterable[tuple[Any, Prediction]]) -> None:
         write_predict_result(output_dir, (self._result_row(prediction["phrases"]) for _, prediction in results))

@@ -120,10 +120,10 @@ class RankVectorsProcessor(Processor):
         padded = np.pad(vectors, [(0, count - len(vectors)), (0, 0)]).ravel().tolist()
         return StackedExample(place, "", "", vectors=padded, valid_mask=[int(n < len(vectors)) for n in range(count)])
 
-    def sample(self, example: StackedExample) -> Sample:
+    def report_sample(self, example: StackedExample) -> Sample:
         return rankings.candidate_sample(example)
 
-    def review(self, examples: Sequence[StackedExample], predictions: Sequence[Prediction]) -> Review:
+    def report_review(self, examples: Sequence[StackedExample], predictions: Sequence[Prediction]) -> Review:
         return rankings.ranking(examples, predictions, "max", are_logits=True)
 
     def post_process(self, output_dir: Path, results: Iterable[tuple[Any, Prediction]]) -> None:

@@ -138,10 +138,10 @@ class RankProcessor(Processor):
         knowledge = [[str(number), text] for number, text in enumerate(fields.get("knowledge", ()))] or None
         return RankExample(place, "", "", query=fields["query"], text=fields["document"], knowledge=knowledge)
 
-    def sample(self, example: RankExample) -> Sample:
+    def report_sample(self, example: RankExample) -> Sample:
         return rankings.candidate_sample(example)
 
-    def review(self, examples: Sequence[RankExample], predictions: Sequence[Prediction]) -> Review:
+    def report_review(self, examples: Sequence[RankExample], predictions: Sequence[Prediction]) -> Review:
         are_logits = self._score_type not in ("softmax", "sigmoid")
         return rankings.ranking(examples, predictions, self._flags["combine"], are_logits)
 

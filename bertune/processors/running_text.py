@@ -146,8 +146,8 @@ class RunningTextProcessor(OwnDataProcessor):
     def example_from(self, fields: Mapping[str, Any], place: str) -> TextExample:
         return self.check(TextExample(place, fields["text"]), place, Split.TEST)
 
-    def sample(self, example: TextExample) -> Sample:
+    def report_sample(self, example: TextExample) -> Sample:
         return Sample([example.text.strip()])
 
-    def review(self, examples: Sequence[TextExample], predictions: Sequence[Prediction]) -> Review:
-        return guessed_tokens(self.samples(examples), self.featurize(examples, self.setup.encoder), predictions)
+    def report_review(self, examples: Sequence[TextExample], predictions: Sequence[Prediction]) -> Review:
+        return guessed_tokens(self.report_samples(examples), self.featurize(examples, self.setup.encoder), predictions)

@@ -88,7 +88,7 @@ class SentenceProcessor(Processor):
     def example_from(self, fields: Mapping[str, Any], place: str) -> InputExample:
         return InputExample(place, fields["text"], fields.get("text_pair"))
 
-    def sample(self, example: InputExample) -> Sample:
+    def report_sample(self, example: InputExample) -> Sample:
         texts, label = [example.text_a, *filter(None, [example.text_b])], example.label
         labels = [] if label is None else list(map(str, label if isinstance(label, list) else [label]))
         return Sample(texts, labels, None if label is None else ", ".join(labels))
@@ -191,8 +191,8 @@ class ClassificationProcessor(OneAnswerProcessor):
         functions = {"eval_accuracy": metrics.accuracy, **self.metric_functions}
         return {name: function(targets, answers) for name, function in functions.items()}
 
-    def review(self, examples: Sequence[InputExample], predictions: Sequence[Prediction]) -> Review:
-        return whole_texts.one_label(self.samples(examples), predictions, self.label_set.names)
+    def report_review(self, examples: Sequence[InputExample], predictions: Sequence[Prediction]) -> Review:
+        return whole_texts.one_label(self.report_samples(examples), predictions, self.label_set.names)
 
     def post_process(self, output_dir: Path, results: Iterable[tuple[Any, Prediction]]) -> None:
         write_probabilities(output_dir, results)
@@ -245,12 +245,12 @@ class RegressionProcessor(OneAnswerProcessor):
         answers = [prediction["value"] for prediction in predictions]
         return {name: function(targets, answers) for name, function in self.metric_functions.items()}
 
-    def sample(self, example: InputExample) -> Sample:
-        return super().sample(example)._replace(labels=())
+    def report_sample(self, example: InputExample) -> Sample:
+        return super().report_sample(example)._replace(labels=())
 
-    def review(self, examples: Sequence[InputExample], predictions: Sequence[Prediction]) -> Review:
+    def report_review(self, examples: Sequence[InputExample], predictions: Sequence[Prediction]) -> Review:
         golds, values = [float(x.label) for x in examples], [prediction["value"] for prediction in predictions]
-        return whole_texts.one_number(self.samples(examples), golds, values)
+        return whole_texts.one_number(self.report_samples(examples), golds, values)
 
     def post_process(self, output_dir: Path, results: Iterable[tuple[Any, Prediction]]) -> None:
         storage.write_lines(output_dir / "test_results.tsv", (str(prediction["value"]) for _, prediction in results))

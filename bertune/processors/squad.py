@@ -181,18 +181,18 @@ class SquadProcessor(Processor):
     def example_from(self, fields: Mapping[str, Any], place: str) -> SquadExample:
         return SquadExample(place, fields["question"], fields["context"])
 
-    def sample(self, example: SquadExample) -> Sample:
+    def report_sample(self, example: SquadExample) -> Sample:
         labels = ["has an answer" if example.answers else "has none"] * self._has_nulls
         return Sample([example.question, example.context], labels, "\n".join(dict.fromkeys(example.answers or ())))
 
-    def review(self, examples: Sequence[SquadExample], predictions: Sequence[Prediction]) -> Review:
+    def report_review(self, examples: Sequence[SquadExample], predictions: Sequence[Prediction]) -> Review:
         def answered(x: SquadExample, prediction: Prediction) -> spans.Answered:
             # Decided again, since the threshold may have been tuned in the meantime.
             is_answered = not self._has_nulls or prediction["null_odds"] <= self._threshold()
             own = next((entry for entry in prediction["nbest"] if bool(entry["text"]) == is_answered), None)
             best, share = own if is_answered else None, own["probability"] if own else 0.0
             return spans.Answered(
-                x.guid, self.sample(x), x.answers or [], x.context, [x.span] if x.span else [], best, share
+                x.guid, self.report_sample(x), x.answers or [], x.context, [x.span] if x.span else [], best, share
             )
 
         return spans.answers(list(map(answered, examples, predictions)), self._has_nulls)

@@ -74,6 +74,10 @@ class Student:
             raise AttributeError(name)
         return getattr(self.task, name)
 
+    def record_settings(self, split: Split) -> dict[str, Any]:
+        is_taught = split is Split.TRAIN and self._teacher is not None
+        return {**self.task.record_settings(split), **({"teachers": "given"} if is_taught else {})}
+
     def loss_settings(self) -> dict[str, Any]:
         return {**self.task.loss_settings(), "distill_weight": self._teacher_weight}
 

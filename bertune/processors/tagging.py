@@ -173,7 +173,7 @@ class TaggingProcessor(TaggedFileProcessor):
         scores["accuracy"] = metrics.accuracy(gold, given) if gold else 1.0
         return {f"eval_{name.removeprefix('micro_')}": value for name, value in scores.items()}
 
-    def sample(self, example: TaggedExample) -> Sample:
+    def report_sample(self, example: TaggedExample) -> Sample:
         units = spans.tagged_units(example.tags or [], self._has_entities)
         intent, found = (
             [example.label] if example.label else [],
@@ -182,8 +182,8 @@ class TaggingProcessor(TaggedFileProcessor):
         texts = [*filter(None, [example.text_b]), example.text]
         return Sample(texts, [*intent, *(unit.type for unit in units)], "\n".join([*intent, found]).rstrip())
 
-    def review(self, examples: Sequence[TaggedExample], predictions: Sequence[Prediction]) -> Review:
-        return spans.tags(self.samples(examples), examples, predictions, self._has_entities)
+    def report_review(self, examples: Sequence[TaggedExample], predictions: Sequence[Prediction]) -> Review:
+        return spans.tags(self.report_samples(examples), examples, predictions, self._has_entities)
 
     def post_process(self, output_dir: Path, results: Iterable[tuple[Any, Prediction]]) -> None:
         def lines() -> Iterator[str]:
@@ -265,9 +265,9 @@ class JointProcessor(TaggingProcessor):
             "eval_frame_accuracy": metrics.accuracy(*frames),
         }
 
-    def review(self, examples: Sequence[TaggedExample], predictions: Sequence[Prediction]) -> Review:
-        intents = whole_texts.one_label(self.samples(examples), predictions, self._intents.names)
-        return spans.joined(super().review(examples, predictions), intents)
+    def report_review(self, examples: Sequence[TaggedExample], predictions: Sequence[Prediction]) -> Review:
+        intents = whole_texts.one_label(self.report_samples(examples), predictions, self._intents.names)
+        return spans.joined(super().report_review(examples, predictions), intents)
 
     def post_process(self, output_dir: Path, results: Iterable[tuple[Any, Prediction]]) -> None:
         super().post_process(output_dir, results)

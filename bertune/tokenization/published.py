@@ -54,8 +54,9 @@ class PublishedTokenizer:
         return [encoded.ids for encoded in self._ready().encode_batch_fast([_encodable(text) for text in texts])]
 
     def _ready(self) -> Tokenizer:
-        # Set at each use, because a copy sent to another process forgets it.
-        self._library.encode_special_tokens = True
+        # A copy sent to another process forgets it. Setting it while another thread encodes would fail.
+        if not self._library.encode_special_tokens:
+            self._library.encode_special_tokens = True
         return self._library
 
 
