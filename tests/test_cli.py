@@ -111,3 +111,13 @@ def test_the_demo_learns_and_prints_no_tensorflow_logs(tmp_path, monkeypatch):
     assert float(re.search(r"eval_accuracy = (.*)", finished.stdout)[1]) >= 0.8
     assert re.search(r"Training: 100%.*<.*steps/s, loss=", finished.stderr)
     assert not re.search(r"WARNING|Warning|\.cc:|absl|tensorflow", finished.stderr)
+
+
+def test_keras_loads_only_when_it_is_used():
+    program = (
+        "import sys; from bertune.cli import console; console.import_tensorflow_quietly(); import tensorflow as tf\n"
+        "print('keras' in sys.modules)\n"
+        "from tensorflow.keras.optimizers import Adam; print(tf.keras.optimizers.Adam is Adam)"
+    )
+    finished = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert finished.stdout.split() == ["False", "True"], finished.stderr

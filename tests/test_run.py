@@ -5,6 +5,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from bertune.cli import console
+from bertune.estimator import Estimator
 from bertune.processors import Sst2Processor
 from tests import support
 
@@ -150,3 +151,18 @@ def test_a_bad_test_row_is_found_before_training(bertune, job):
     support.write_lines(job["data_dir"] / "test.tsv", ["index\tsentence", "0\tgood", "1"])
     assert "test.tsv:3" in bertune("--do_train", "--do_predict", **job, status=2)
     assert not list(job["output_dir"].glob("model.ckpt*"))
+
+
+def test_evaluations_and_predictions_share_a_graph_and_not_its_weights(bertune, job, monkeypatch):
+    modes, trace = [], Estimator._trace
+    monkeypatch.setattr(Estimator, "_trace", lambda self, mode, *more: modes.append(mode) or trace(self, mode, *more))
+    bertune("--do_train", "--do_eval", "--do_predict", **job, eval_every_n_steps=2)
+    assert modes == ["train", "infer"]
+
+    def outcome():
+        return [(job["output_dir"] / name).read_text() for name in ("eval_results.txt", "predictions.jsonl")]
+
+    shared = outcome()
+    for action in ("--do_eval", "--do_predict"):
+        bertune(action, **job)
+    assert outcome() == shared

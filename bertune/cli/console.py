@@ -15,6 +15,8 @@ from bertune.pipeline.progress import Progress
 
 # In a log file a bar cannot redraw itself, so it is printed as a line this often.
 _SECONDS_BETWEEN_LINES = 30
+# TensorFlow imports this, and with it all of Keras and whatever Keras finds installed. bertune uses none of it.
+_EAGER_KERAS = "keras.src.optimizers"
 
 
 def import_tensorflow_quietly() -> None:
@@ -29,12 +31,16 @@ def import_tensorflow_quietly() -> None:
         return
     # Its million objects live as long as the process, and collecting would walk them all again and again.
     gc.disable()
+    # Marked as missing, which TensorFlow allows. `tf.keras` still loads when it is first used.
+    sys.modules.setdefault(_EAGER_KERAS, None)  # type: ignore[arg-type]
     try:
         with native_logs.discarded():
             import tensorflow as tf
         gc.freeze()
     finally:
         gc.enable()
+        if sys.modules[_EAGER_KERAS] is None:
+            del sys.modules[_EAGER_KERAS]
     tf.get_logger().setLevel(logging.ERROR)
 
 

@@ -39,6 +39,7 @@ class ModelGraph:
         self._names: set[str] = set()
         self._symbolic_initial_values: list[tuple[tf.Variable, tf.Tensor]] = []
         self.named: dict[str, Any] = {}
+        self._latest_cut: tuple[Any, Any] | None = None
 
         def trace(*inputs: tf.Tensor) -> None:
             self.inputs = list(inputs)
@@ -61,9 +62,14 @@ class ModelGraph:
 
     def function(self, feeds: Sequence[tf.Tensor], fetches: Any) -> Any:
         """A concrete function of `feeds` that runs just what `fetches` needs."""
+        # A graph that is kept is asked for the same cut again, and a cut copies every op.
+        if self._latest_cut and _are_same(self._latest_cut[0], (list(feeds), fetches)):
+            return self._latest_cut[1]
         # Without a signature, every call first fails to bind its arguments, and spells them all out in the error.
         signature = tuple(tf.TensorSpec(feed.shape, feed.dtype) for feed in feeds)
-        return self._wrapped.prune(list(feeds), fetches, input_signature=(signature, {}))
+        function = self._wrapped.prune(list(feeds), fetches, input_signature=(signature, {}))
+        self._latest_cut = ((list(feeds), fetches), function)
+        return function
 
     def resolve(self, fetch: Any) -> Any:
         """Turns a name into a named output, a variable or a tensor of the graph. Anything else is returned as it is."""
@@ -128,6 +134,14 @@ class ModelGraph:
         if tf.compat.v1.GraphKeys.LOCAL_VARIABLES not in (arguments.get("collections") or ()):
             self.variables[variable.name.removesuffix(":0")] = variable
         return variable
+
+
+def _are_same(first: Any, second: Any) -> bool:
+    try:
+        tf.nest.assert_same_structure(first, second)
+    except (TypeError, ValueError):
+        return False
+    return all(x is y for x, y in zip(tf.nest.flatten(first), tf.nest.flatten(second), strict=True))
 
 
 def _batch_size(inputs: Iterable[tf.Tensor]) -> Any:

@@ -1,10 +1,14 @@
 """The estimator, the input and the scorers of a prepared run."""
 
 import math
+from typing import Any
+
+import tensorflow as tf
 
 from bertune.data.cache import CacheEntry
-from bertune.estimator import RunConfig, TPUConfig, TPUEstimator
+from bertune.estimator import ModeKeys, RunConfig, TPUConfig, TPUEstimator
 from bertune.estimator.estimator import InputFn
+from bertune.estimator.model_graph import ModelGraph
 from bertune.modeling import Decay
 from bertune.modeling.optimization import UpdateRule
 from bertune.pipeline.hardware import Hardware
@@ -16,6 +20,24 @@ from bertune.pipeline.scoring import Scorer
 from bertune.pipeline.settings import DEFAULT_WEIGHT_DECAY
 from bertune.pipeline.splits import SplitRecords
 from bertune.processors import Split
+
+
+class _JobEstimator(TPUEstimator):
+    """Our `model_fn` gives the same graph each time, so a run's evaluations and predictions share one trace."""
+
+    def __init__(self, job: PreparedRun, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        self._kept = job.kept_graph
+
+    def _trace(self, mode: str, dataset: tf.data.Dataset, input_mode: str | None = None) -> ModelGraph:
+        # An accelerator's memory is too scarce to hold a second copy of the weights while training.
+        if mode != ModeKeys.PREDICT or self._strategy(mode) or tf.config.get_visible_devices("GPU"):
+            return super()._trace(mode, dataset, input_mode)
+        if (shapes := repr(dataset.element_spec)) not in self._kept:
+            self._kept.clear()
+            self._kept[shapes] = super()._trace(mode, dataset, input_mode)
+        graph: ModelGraph = self._kept[shapes]
+        return graph
 
 
 def create_scorer(
@@ -85,7 +107,8 @@ def create_estimator(job: PreparedRun, hardware: Hardware, predicts: Split = Spl
         # These sizes change no result, so they need not be the user's to get right.
         return math.ceil(size / replicas) * replicas
 
-    return TPUEstimator(
+    return _JobEstimator(
+        job,
         model_fn,
         config=config,
         use_tpu=devices.use_tpu,

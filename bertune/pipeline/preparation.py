@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +39,8 @@ class PreparedRun(ReadyTask):
     # What an epoch of training goes through, and the examples that are answered for students.
     epoch: AnyRecords | None = None
     lessons: CacheEntry | None = None
+    # The latest graph that predicted, by the shapes of its input.
+    kept_graph: dict[str, Any] = field(default_factory=dict, compare=False)
 
     @property
     def eval_name(self) -> str | None:

@@ -105,6 +105,8 @@ def _report(
             evaluation = _evaluate(job, hardware, progress, outputs(Split.DEV)).at_step(step)
         if job.processor.adopt(evaluation.results):
             update_notes(folder, job.processor.notes())
+            # The head may depend on what was adopted.
+            job.kept_graph.clear()
         _write_results(job, evaluation)
         write_reports(job, evaluation)
         _log.info("Evaluated %s. The report is %s.", weights_name, folder / "report.html")
