@@ -121,3 +121,10 @@ def test_keras_loads_only_when_it_is_used():
     )
     finished = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert finished.stdout.split() == ["False", "True"], finished.stderr
+
+
+def test_any_text_prints_in_an_ascii_locale(monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    program = "from bertune.cli import main; main(['--version']); print(chr(0x7535), chr(0xD800))"
+    printed = subprocess.run([sys.executable, "-c", program], capture_output=True, check=True).stdout
+    assert printed.decode().splitlines()[-1] == "电 \\ud800"

@@ -226,3 +226,8 @@ def test_bams_arguments_train_teachers_and_their_student(bertune, tiny_model, tm
     assert "Did you mean 'lr_decay'" in bam("x", lr_decai=1, status=2)
     assert "Give one like" in bam("x", task_names="rte", status=2)
     assert "debug is not offered" in bam("x", debug=True, status=2)
+
+
+def test_a_task_named_twice_in_the_file_is_refused(bertune, tmp_path):
+    path = support.write_lines(tmp_path / "tasks.json", ['{"a": {"task_name": "rte"}, "a": {"task_name": "mrpc"}}'])
+    assert "has 'a' twice" in bertune("--do_train", tasks_file=path, output_dir=tmp_path / "out", status=2)

@@ -124,6 +124,7 @@ def _sigterm_as_interrupt() -> Iterator[None]:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status: 0 when done, 2 for wrong flags or input, 1 for anything else."""
+    console.print_any_text()
     command, *arguments = (sys.argv[1:] if argv is None else argv) or [""]
     try:
         if command in _HELP_FLAGS or command == "help":

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import io
 import logging
 import os
 import sys
@@ -42,6 +43,14 @@ def import_tensorflow_quietly() -> None:
         if sys.modules[_EAGER_KERAS] is None:
             del sys.modules[_EAGER_KERAS]
     tf.get_logger().setLevel(logging.ERROR)
+
+
+def print_any_text() -> None:
+    """A pipe or a file gets UTF-8 in any locale, and a terminal escapes what it cannot show."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(
+            encoding=sys.stdout.encoding if sys.stdout.isatty() else "utf-8", errors="backslashreplace"
+        )
 
 
 class _Bars(Progress):

@@ -11,7 +11,7 @@ from bertune.processors import TaskInputs
 
 
 def read_tasks(path: Path, sections: Sections) -> tuple[NamedTask, ...]:
-    entries = storage.read_json_object(storage.fetch(path))
+    entries = storage.read_json_object(storage.fetch(path), unique_keys=True)
     if not entries:
         raise InputError(f'{path}: names no task. Write one as {{"tickets": {{"task_name": "classify", ...}}}}.')
     return tuple(_task(f"{path}: {name}", name, entry, sections) for name, entry in entries.items())

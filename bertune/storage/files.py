@@ -83,12 +83,21 @@ def write_json(path: Path, value: object) -> None:
     write_lines(path, [json.dumps(value, indent=2, sort_keys=True)])
 
 
-def read_json_object(path: Path) -> dict[str, Any]:
-    """Reads a small JSON object, such as a config."""
+def read_json_object(path: Path, unique_keys: bool = False) -> dict[str, Any]:
+    """Reads a small JSON object, such as a config. Of a repeated key the last counts, unless `unique_keys`."""
+
+    def checked(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        content: dict[str, Any] = {}
+        for key, value in pairs:
+            if key in content:
+                raise InputError(f"{path}: has {key!r} twice in one object. Rename or remove one.")
+            content[key] = value
+        return content
+
     try:
         if path.stat().st_size > MAX_JSON_BYTES:
             raise InputError(f"{path}: is over {MAX_JSON_BYTES >> 20} MiB, too large for a config. Check the path.")
-        value = json.loads(path.read_bytes())
+        value = json.loads(path.read_bytes(), object_pairs_hook=checked if unique_keys else None)
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
     except json.JSONDecodeError as error:
