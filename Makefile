@@ -2,7 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 # More for pip to install, such as a pin: make test VENV=.venv-2.19 PINS='tensorflow==2.19.*'
 PINS ?=
-PIP_FLAGS ?=
+# The path of a uv, to install with that instead of pip.
+UV ?=
+install = $(if $(UV),$(UV) pip install --python $(1)/bin/python,$(1)/bin/python -m pip install) --quiet
 BIN := $(VENV)/bin
 # The TPU compiler has an environment of its own, because libtpu and JAX must not meet stock TensorFlow.
 export TPU_VENV ?= .venv-tpu
@@ -35,7 +37,7 @@ tpu-check: $(VENV)/.installed tpu-env
 
 $(TPU_VENV)/.installed:
 	$(PYTHON) -m venv $(TPU_VENV)
-	$(TPU_VENV)/bin/python -m pip install --quiet $(PIP_FLAGS) jax==0.10.2 libtpu==0.0.42
+	$(call install,$(TPU_VENV)) jax==0.10.2 libtpu==0.0.42
 	touch $@
 
 # GLUE_DIR holds MRPC/ and SST-2/. FLAGS go to the script, such as FLAGS='--models MiniLM --rounds 5'.
@@ -44,21 +46,21 @@ bench: $(VENV)/.installed-bench $(PEER_VENV)/.installed
 	$(BIN)/python benchmarks/speed/run.py --glue_dir='$(GLUE_DIR)' --peer_python=$(PEER_VENV)/bin/python $(FLAGS)
 
 $(VENV)/.installed-bench: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet $(PIP_FLAGS) --editable '.[bench]' $(foreach pin,$(PINS),'$(pin)')
+	$(call install,$(VENV)) --editable '.[bench]' $(foreach pin,$(PINS),'$(pin)')
 	touch $@
 
 $(PEER_VENV)/.installed:
 	$(PYTHON) -m venv $(PEER_VENV)
-	$(PEER_VENV)/bin/python -m pip install --quiet $(PIP_FLAGS) torch==2.13.0 transformers==5.27.1 accelerate
+	$(call install,$(PEER_VENV)) torch==2.13.0 transformers==5.27.1 accelerate
 	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet $(PIP_FLAGS) --editable . $(foreach pin,$(PINS),'$(pin)')
+	$(call install,$(VENV)) --editable . $(foreach pin,$(PINS),'$(pin)')
 	touch $@
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet $(PIP_FLAGS) --editable '.[dev]' $(foreach pin,$(PINS),'$(pin)')
+	$(call install,$(VENV)) --editable '.[dev]' $(foreach pin,$(PINS),'$(pin)')
 	touch $@ $(VENV)/.installed
