@@ -1,7 +1,7 @@
 """The layers on one flat stream of T real tokens, for devices that can run any shape.
 
 Dense layers see no record's padding. Only attention needs rectangles: records are sorted by length and cut into a few
-groups, each padded to its own longest.
+groups, each padded to about its own longest.
 """
 
 import itertools
@@ -20,11 +20,14 @@ _GROUPS = 3
 _MIN_RECORDS_IN_A_GROUP = 8
 # oneDNN compiles its kernels anew for each size, so the stream is filled up to a multiple of this with unread tokens.
 _LENGTH_STEP = 16
+# The same for attention's rectangles. oneDNN also keeps each size's kernels, so fewer widths take less memory.
+_WIDTH_STEP = 8
 
 
 def _padded(starts: tf.Tensor, lengths: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """Both [records, width]: each record's places in the stream, the last one repeated, and which are no repeat."""
-    places = tf.range(tf.reduce_max(lengths))
+    longest = tf.reduce_max(lengths)
+    places = tf.range(longest + -longest % _WIDTH_STEP)
     return starts[:, None] + tf.minimum(places, lengths[:, None] - 1), places < lengths[:, None]
 
 
