@@ -195,7 +195,8 @@ class Estimator:
         return self._config.train_distribute if mode == ModeKeys.TRAIN else self._config.eval_distribute
 
     def _placement(self) -> inference.Placement:
-        return inference.Placement(self._config.eval_distribute, self._config.jit_compile)
+        config = self._config
+        return inference.Placement(config.eval_distribute, config.jit_compile, config.overlap_predictions)
 
     def _replicas(self, mode: str) -> int:
         return 1 if self._strategy(mode) is None else self._strategy(mode).num_replicas_in_sync

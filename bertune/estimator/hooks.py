@@ -33,6 +33,10 @@ class HookRunner:
             hook.after_create_session(step, None)
 
     @property
+    def has_hooks(self) -> bool:
+        return bool(self._hooks)
+
+    @property
     def stop_requested(self) -> bool:
         return self._context.stop_requested
 

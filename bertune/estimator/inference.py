@@ -1,7 +1,9 @@
 """One pass over the input, for metrics or for predictions."""
 
+import collections
 import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +15,9 @@ from bertune.estimator.model_graph import ModelGraph, flatten_batch
 from bertune.estimator.step import InferenceStep, to_numpy
 from bertune.estimator.summaries import HostCallHook
 
+# One batch's small operations, and the Python around it, leave cores idle. Each more takes its own memory.
+_BATCHES_AT_ONCE = 2
+
 
 @dataclass(frozen=True)
 class Placement:
@@ -20,6 +25,7 @@ class Placement:
 
     strategy: Any = None
     jit_compile: bool = False
+    overlaps: bool = False
 
 
 def _run(
@@ -29,11 +35,31 @@ def _run(
     step = InferenceStep(model, outputs, placement.strategy, placement.jit_compile)
     runner = HookRunner(model, [*hooks, *([HostCallHook(model)] if model.spec.host_call else [])], step)
     upcoming = iter(dataset)
+    if placement.overlaps and not runner.has_hooks:
+        yield from _run_overlapped(step, upcoming)
+        return
     while not runner.stop_requested and (batches := list(itertools.islice(upcoming, step.replicas.count))):
         for batch, (results, fetched) in zip(batches, step(batches, runner.before_run()), strict=True):
             runner.after_run(fetched)
             yield batch, results
     runner.end()
+
+
+def _run_overlapped(step: InferenceStep, upcoming: Iterator[Any]) -> Iterator[tuple[Any, Any]]:
+    def run(batch: Any) -> tuple[Any, Any]:
+        ((results, _),) = step([batch], {})
+        return batch, results
+
+    # The first batch builds the function, which must be done once and by one thread.
+    yield from map(run, itertools.islice(upcoming, 1))
+    pending: collections.deque[Future[tuple[Any, Any]]] = collections.deque()
+    with ThreadPoolExecutor(_BATCHES_AT_ONCE) as pool:
+        for batch in upcoming:
+            pending.append(pool.submit(run, batch))
+            # One more stands ready, so that no thread waits while the caller uses a result.
+            if len(pending) > _BATCHES_AT_ONCE:
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)
 
 
 def compute_metrics(
@@ -43,7 +69,7 @@ def compute_metrics(
     metrics = model.spec.eval_metric_ops or {}
     updates, cut = [update for _, update in metrics.values()], model.metric_inputs
     on_host = None
-    if cut is None or placement == Placement():
+    if cut is None or (placement.strategy is None and not placement.jit_compile):
         # A plain spec's metrics cannot be told apart from its model, and their counters are on one device.
         placement, results = Placement(), updates
     else:

@@ -27,6 +27,10 @@ class Hardware:
     workers: Workers = field(default_factory=Workers)
 
     @property
+    def predicts_on_plain_cpu(self) -> bool:
+        return not (self.eval_strategy or self.use_xla or tf.config.get_visible_devices("GPU"))
+
+    @property
     def owns_output(self) -> bool:
         return self.workers.is_chief and self.role != "evaluator"
 

@@ -97,6 +97,7 @@ def create_estimator(job: PreparedRun, hardware: Hardware, predicts: Split = Spl
         train_distribute=hardware.train_strategy,
         eval_distribute=hardware.eval_strategy,
         jit_compile=hardware.use_xla,
+        overlap_predictions=hardware.predicts_on_plain_cpu,
         gradient_accumulation_steps=batches.gradient_accumulation_steps,
         job_role=hardware.role,
         tpu_config=TPUConfig(devices.iterations_per_loop),

@@ -1,5 +1,8 @@
+import threading
+
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from bertune import estimator as est
 from bertune.errors import InputError
@@ -33,6 +36,54 @@ def test_predictions_come_lazily_and_in_order(trained):
     assert [{key: len(value) for key, value in batch.items()} for batch in batches] == [{"inputs": 20}, {"inputs": 4}]
     with pytest.raises(ValueError, match="None of predict_keys"):
         next(trained.predict(dataset, predict_keys=["other"]))
+
+
+def overlapping(trained, model_fn=linear_model):
+    return Estimator(model_fn, trained.model_dir, RunConfig(overlap_predictions=True))
+
+
+@pytest.mark.parametrize("batch_size", [1, 5, 12, 24])
+def test_overlapping_changes_no_prediction_and_no_metric(trained, batch_size):
+    ours, plain = (list(x.predict(lambda: dataset(batch_size))) for x in (overlapping(trained), trained))
+    np.testing.assert_equal(ours, plain)
+    assert overlapping(trained).evaluate(lambda: dataset(batch_size)) == trained.evaluate(lambda: dataset(batch_size))
+
+
+def predicting_by(function):
+    def model_fn(features, mode):
+        return est.EstimatorSpec(mode, predictions=tf.numpy_function(function, [features], tf.int64))
+
+    return model_fn
+
+
+def test_an_overlapped_batch_that_ends_early_waits_for_its_turn(trained):
+    second_ended = threading.Event()
+
+    def answer(numbers):
+        if numbers[0] == 2:
+            second_ended.set()
+        return numbers if numbers[0] != 1 or second_ended.wait(30) else -numbers
+
+    estimator = overlapping(trained, predicting_by(answer))
+    assert list(estimator.predict(lambda: tf.data.Dataset.range(7).batch(1))) == list(range(7))
+
+
+def test_a_fault_in_an_overlapped_batch_is_raised_in_its_turn(trained):
+    estimator = overlapping(trained, predicting_by(lambda numbers: numbers + 0 // (int(numbers[0]) - 3)))
+    rows = estimator.predict(lambda: tf.data.Dataset.range(7).batch(1))
+    assert [next(rows) for _ in range(3)] == [0, 1, 2]
+    with pytest.raises(tf.errors.OpError, match="ZeroDivisionError"):
+        next(rows)
+
+
+def test_overlapping_leaves_hooks_each_batch_and_is_refused_with_xla(trained):
+    class StopAtOnce(tf.compat.v1.train.SessionRunHook):
+        def after_run(self, context, values):
+            context.request_stop()
+
+    assert len(list(overlapping(trained).predict(lambda: dataset(5), hooks=[StopAtOnce()]))) == 5
+    with pytest.raises(ValueError, match="overlap_predictions"):
+        RunConfig(overlap_predictions=True, jit_compile=True)
 
 
 def test_untrained_weights_are_not_used():
