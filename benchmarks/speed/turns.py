@@ -40,7 +40,7 @@ def take_turns(commands: dict[str, list], longest_turn: float = float("inf")) ->
                 if not os.WIFSTOPPED(status):
                     processes[name].returncode = os.waitstatus_to_exitcode(status)
                     if status:
-                        sys.exit(_text(errors))
+                        sys.exit(f"{_text(errors)}{name} ended with code {processes[name].returncode}.")
                     finished[name] = Finished(_text(output), seconds[name])
     return finished
 
