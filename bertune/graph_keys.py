@@ -3,6 +3,9 @@
 # The raw gradients. The estimator cuts the graph here to combine them across replicas before the update.
 GRADIENTS = "bertune_gradients"
 
+# Holds True where the step is neither cut nor compiled, so that the update may use what lies before the gradients.
+PLAIN_STEP = "bertune_plain_step"
+
 # The rate of this step's update, for logs and summaries.
 LEARNING_RATE = "bertune_learning_rate"
 

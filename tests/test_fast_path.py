@@ -10,7 +10,7 @@ from bertune.data.features import TEXT_FEATURES
 from bertune.data.packing import PaddingInputExample, make_batch
 from bertune.estimator import Estimator, EstimatorSpec, ModeKeys, RunConfig
 from bertune.estimator.model_graph import ModelGraph, flatten_batch
-from bertune.modeling import ClassificationHead, JointHead, create_optimizer, fused, fused_update, layers
+from bertune.modeling import ClassificationHead, JointHead, bert, create_optimizer, fused, fused_update, layers
 from bertune.pipeline import model_fn_builder
 from tests import support
 
@@ -55,17 +55,29 @@ def test_layer_norm_in_one_pass_keeps_its_epsilon(epsilon):
     np.testing.assert_allclose(in_graph(small, GAMMA, BETA), plain, atol=1e-4)
 
 
-def test_the_compiled_update_is_the_plain_one():
-    def model_fn(features, mode, params):
-        shape, initializer = [fused_update.MIN_ELEMENTS], layers.create_initializer(1.0)
-        kernel, bias = (tf.compat.v1.get_variable(name, shape, initializer=initializer) for name in ("kernel", "bias"))
-        loss = tf.reduce_sum(tf.sin(kernel * bias))
-        return EstimatorSpec(mode, loss=loss, train_op=create_optimizer(loss, 0.1, 4, 0, fused=params["fused"]))
+@pytest.mark.parametrize("accumulation_steps", [1, 2])
+def test_the_compiled_update_is_the_plain_one(accumulation_steps):
+    merges = []
 
-    estimators = (Estimator(model_fn, config=RunConfig(tf_random_seed=1), params={"fused": x}) for x in (True, False))
-    ours, plain = (
-        support.read_checkpoint(x.train(lambda: tf.data.Dataset.range(3)).latest_checkpoint()) for x in estimators
-    )
+    def model_fn(features, mode, params):
+        shape, initializer = [fused_update.MIN_ELEMENTS // 8, 8], layers.create_initializer(1.0)
+        kernel, bias, table = (
+            tf.compat.v1.get_variable(name, shape, initializer=initializer) for name in ("kernel", "bias", "table")
+        )
+        loss = tf.reduce_mean(tf.sin(kernel * bias)) * 1e3 + tf.reduce_sum(tf.sin(bert.look_up(table, features)))
+        train_op = create_optimizer(loss, 0.1, 4, 0, fused=params["fused"])
+        merges.append(sum(op.type == "Unique" for op in train_op.graph.get_operations()))
+        return EstimatorSpec(mode, loss=loss, train_op=train_op)
+
+    def input_fn():
+        # Repeated rows, the fillers' row 0, rows that later steps leave out, and more rows than one compilation takes.
+        batches = [[0, 5, 5, 9], [5, 7], [*range(1500), 3], [9, 9, 16000]]
+        return tf.data.Dataset.from_generator(lambda: batches, output_signature=tf.TensorSpec([None], tf.int32))
+
+    config = RunConfig(tf_random_seed=1, gradient_accumulation_steps=accumulation_steps)
+    estimators = (Estimator(model_fn, config=config, params={"fused": x}) for x in (True, False))
+    ours, plain = (support.read_checkpoint(x.train(input_fn).latest_checkpoint()) for x in estimators)
+    assert merges == [accumulation_steps == 1, 0]
     assert ours.keys() == plain.keys()
     for name, value in plain.items():
         np.testing.assert_allclose(ours[name], value, atol=1e-4 * np.abs(value).max(), err_msg=name)

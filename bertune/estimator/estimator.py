@@ -10,12 +10,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from bertune import storage
+from bertune import graph_keys, storage
 from bertune.estimator import checkpoints, history, inference, saved_models, user_functions
 from bertune.estimator.config import RunConfig
 from bertune.estimator.input_position import ResumableInput
 from bertune.estimator.model_graph import ModelGraph
 from bertune.estimator.specs import ModeKeys
+from bertune.estimator.step import is_plain
 from bertune.estimator.training_loop import TrainingLoop
 from bertune.estimator.warm_start import WarmStartSettings, initialize
 from bertune.estimator.workers import Workers
@@ -237,6 +238,8 @@ class Estimator:
             labels = None if mode == ModeKeys.PREDICT else labels
             if labels is not None and "labels" not in user_functions.argument_names(self._model_fn):
                 raise ValueError("input_fn gives labels, and model_fn takes no argument called labels.")
+            if is_plain(self._strategy(mode), self._config.jit_compile, self._shares(mode)):
+                tf.compat.v1.add_to_collection(graph_keys.PLAIN_STEP, True)
             offered = {"features": features, "labels": labels, "mode": mode, "config": self._config}
             return user_functions.call_by_name(
                 self._model_fn, {**offered, "params": self._params_for(input_mode or mode)}

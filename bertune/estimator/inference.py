@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from bertune.estimator.hooks import HookRunner
 from bertune.estimator.model_graph import ModelGraph, flatten_batch
-from bertune.estimator.step import InferenceStep, to_numpy
+from bertune.estimator.step import InferenceStep, is_plain, to_numpy
 from bertune.estimator.summaries import HostCallHook
 
 # One batch's small operations, and the Python around it, leave cores idle. Each more takes its own memory.
@@ -69,7 +69,7 @@ def compute_metrics(
     metrics = model.spec.eval_metric_ops or {}
     updates, cut = [update for _, update in metrics.values()], model.metric_inputs
     on_host = None
-    if cut is None or (placement.strategy is None and not placement.jit_compile):
+    if cut is None or is_plain(placement.strategy, placement.jit_compile):
         # A plain spec's metrics cannot be told apart from its model, and their counters are on one device.
         placement, results = Placement(), updates
     else:

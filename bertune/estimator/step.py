@@ -17,6 +17,11 @@ def to_numpy(values: Any) -> Any:
     return tf.nest.map_structure(lambda value: value if value is None else value.numpy(), values)
 
 
+def is_plain(strategy: Any, jit_compile: bool, accumulation_steps: int = 1) -> bool:
+    """Whether a step is just the model's graph, run on one batch."""
+    return strategy is None and not jit_compile and accumulation_steps == 1
+
+
 class Step:
     """What training and inference share. Hooks get it in the place of a session, for `run`."""
 
@@ -24,7 +29,6 @@ class Step:
         self.model = model
         self.graph = model.graph
         self.replicas = Replicas(model, strategy, jit_compile)
-        self._is_plain = strategy is None and not jit_compile
         self._functions: dict[tuple[str, ...], Any] = {}
         self._constants: dict[str, Any] = {}
 
@@ -68,7 +72,7 @@ class InferenceStep(Step):
 
     def __init__(self, model: ModelGraph, outputs: Any, strategy: Any, jit_compile: bool) -> None:
         super().__init__(model, strategy, jit_compile)
-        self._outputs = outputs
+        self._outputs, self._is_plain = outputs, is_plain(strategy, jit_compile)
 
     def __call__(self, batches: Sequence[Any], requests: Any) -> list[tuple[Any, Any]]:
         """The outputs and the requested values, for each batch."""

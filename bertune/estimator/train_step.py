@@ -12,7 +12,7 @@ import tensorflow as tf
 from bertune import graph_keys
 from bertune.estimator.batch_stacks import BatchStack, stack_batches, stack_spec
 from bertune.estimator.model_graph import ModelGraph, flatten_batch
-from bertune.estimator.step import Fetched, Step, to_numpy
+from bertune.estimator.step import Fetched, Step, is_plain, to_numpy
 
 _TRACED_NAMES = ("loss", "learning_rate")
 
@@ -29,7 +29,7 @@ class TrainStep(Step):
                 "or from an optimizer wrapped in bertune.estimator.CrossShardOptimizer."
             )
         super().__init__(model, strategy, jit_compile)
-        self._is_plain = self._is_plain and not self._is_cut
+        self._is_plain = is_plain(strategy, jit_compile, accumulation_steps)
         self._accumulation_steps = accumulation_steps
         self.batches_per_step = self.replicas.count * accumulation_steps
         # A train_op may be a variable, a tensor or several; only its effect is wanted.

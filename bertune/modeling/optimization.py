@@ -100,17 +100,22 @@ def create_optimizer(
     scale = LossScale() if loss_scaling else None
     factor = scale.value() if scale else None
     pairs = zip(tf.gradients(loss, variables, grad_ys=factor), variables, strict=True)
-    trained = [(_dense(gradient, variable), variable) for gradient, variable in pairs if gradient is not None]
+    trained = [(gradient, variable) for gradient, variable in pairs if gradient is not None]
     if not trained:
         raise ValueError("The loss depends on no trainable variable.")
-    gradients = [tf.identity(gradient / factor if scale else gradient) for gradient, _ in trained]
+    gradients = [tf.identity(_dense(*pair) / factor if scale else _dense(*pair)) for pair in trained]
     for gradient in gradients:
         tf.compat.v1.add_to_collection(graph_keys.GRADIENTS, gradient)
+    rule, updates = rule or UpdateRule(), []
+    if fused and not scale and rule.optimizer == "adam" and tf.compat.v1.get_collection(graph_keys.PLAIN_STEP):
+        gradients = [
+            fused_update.merge_rows(gradient) if fused_update.is_few_rows(gradient, variable) else dense
+            for (gradient, variable), dense in zip(trained, gradients, strict=True)
+        ]
     norm = tf.linalg.global_norm(gradients)
     # The last term makes an infinite norm spoil the weights, where it would otherwise zero the step unnoticed.
     clipping = _CLIP_NORM / tf.maximum(norm, _CLIP_NORM) + (norm - norm)
 
-    rule, updates = rule or UpdateRule(), []
     # How much of their past Adam's two averages and Adafactor's keep.
     memories: Sequence[Any] = (0.9, 0.999, adafactor.DECAY)
     if scale:
@@ -177,8 +182,8 @@ class AdamWeightDecayOptimizer(tf.compat.v1.train.Optimizer):
         with tf.control_dependencies([tf.group([gradient for gradient, _ in pairs])]):
             return tf.group([self.update(gradient, variable) for gradient, variable in pairs], name=name)
 
-    def update(self, gradient: tf.Tensor, variable: tf.Variable, scale: Any = 1.0, fused: bool = False) -> Any:
-        """Applies `gradient * scale` to one variable."""
+    def update(self, gradient: Any, variable: tf.Variable, scale: Any = 1.0, fused: bool = False) -> Any:
+        """Applies `gradient * scale` to one variable. If `fused`, it may come from `fused_update.merge_rows`."""
         name = variable.name.removesuffix(":0")
         first_moment, second_moment = (
             tf.compat.v1.get_variable(
@@ -190,7 +195,10 @@ class AdamWeightDecayOptimizer(tf.compat.v1.train.Optimizer):
         decay = 0.0 if is_excluded else self.weight_decay_rate
         if fused and variable.shape.num_elements() >= fused_update.MIN_ELEMENTS:
             numbers = tf.stack([scale, self.learning_rate, decay, self.beta_1, self.beta_2, self.epsilon])
-            return fused_update.update(variable, first_moment, second_moment, gradient, numbers)
+            state = (variable, first_moment, second_moment)
+            if isinstance(gradient, tf.IndexedSlices):
+                return fused_update.update_from_rows(*state, gradient.indices, gradient.values, numbers)
+            return fused_update.update(*state, gradient, numbers)
         # Decay and Adam's change are both added to the old weight, so one can follow the other.
         decays = []
         if decay:
