@@ -49,19 +49,16 @@ class _Groups:
         self._order, self._is_used = tf.concat(orders, 0), tf.cast(is_used, tf.float32)[:, None]
         inverse = tf.scatter_nd(tf.gather(self._order, used)[:, None], used, tf.shape(used))
         self._inverse = tf.pad(inverse, [[0, fillers * heads]])
-        # The same for queries, keys and values side by side. One more row, which nothing reads, is the fillers' zero.
-        parts, size = tf.range(3)[:, None], tf.size(self._order)
-        wide_order = tf.reshape((self._order // heads * 3 + parts) * heads + self._order % heads, [-1])
-        wide_inverse = tf.reshape(tf.reshape(inverse, [-1, 1, heads]) + parts * size, [-1])
-        self._wide_order = tf.pad(wide_order, [[0, 1]])
-        self._wide_inverse = tf.pad(wide_inverse, [[0, fillers * 3 * heads]], constant_values=3 * size)
+        # One more row, which nothing reads, gives the fillers their gradient of zero.
+        self._spare_order = tf.pad(self._order, [[0, 1]])
+        self._spare_inverse = tf.pad(inverse, [[0, fillers * heads]], constant_values=tf.size(self._order))
 
-    def spread(self, vectors: tf.Tensor, head_size: int) -> list[list[tf.Tensor]]:
-        """[T, 3 H] -> each group's queries, each group's keys and each group's values."""
-        rows = fused.reorder(tf.reshape(vectors, [-1, head_size]), self._wide_order, self._wide_inverse)
-        parts = iter(tf.split(rows, tf.stack([*self._sizes * 3, 1]), num=len(self._sizes) * 3 + 1))
+    def spread(self, vectors: tf.Tensor, head_size: int) -> list[tf.Tensor]:
+        """[T, H] -> each group's."""
+        rows = fused.reorder(tf.reshape(vectors, [-1, head_size]), self._spare_order, self._spare_inverse)
+        *parts, _ = tf.split(rows, tf.stack([*self._sizes, 1]), num=len(self._sizes) + 1)
         shapes = [[-1, self._heads, tf.shape(tokens)[1], head_size] for tokens in self.tokens]
-        return [[tf.reshape(next(parts), shape) for shape in shapes] for _ in range(3)]
+        return list(map(tf.reshape, parts, shapes))
 
     def spread_one(self, vectors: tf.Tensor, head_size: int) -> tf.Tensor:
         """[T, H] -> the only group's."""
@@ -152,9 +149,9 @@ class StreamLayer(Layer):
 
     def _attend(self, hidden: tf.Tensor, weights: LayerWeights) -> tf.Tensor:
         groups, rate = self.stream.groups, self._rate
-        # One wide product runs faster than three narrow ones.
-        kernel, bias = (tf.concat(list(x), -1) for x in zip(weights.query, weights.key, weights.value, strict=True))
-        queries, keys, values = groups.spread(dense(hidden, (kernel, bias)), self._head_size)
+        # One wide product would gain less than it costs to join the three kernels and to part their gradients.
+        pairs = (weights.query, weights.key, weights.value)
+        queries, keys, values = (groups.spread(dense(hidden, pair), self._head_size) for pair in pairs)
         second_keys, contexts = masks.second_keys(self.keys) if rate else None, []
         for number, tokens in enumerate(groups.tokens):
             is_kept = None
