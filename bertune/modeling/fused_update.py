@@ -31,34 +31,20 @@ def update(
     variable: tf.Variable,
     first_moment: tf.Variable,
     second_moment: tf.Variable,
-    gradient: tf.Tensor,
+    gradient: tf.Tensor | tf.IndexedSlices,
     numbers: tf.Tensor,
 ) -> tf.Tensor:
     """The variables are arguments, so that all of one shape share one compilation. The result is only to wait for."""
     scale, rate, decay, beta_1, beta_2, epsilon = tf.unstack(numbers)
-    gradient *= scale
-    first = first_moment + (gradient - first_moment) * (1 - beta_1)
-    second = second_moment + (tf.square(gradient) - second_moment) * (1 - beta_2)
-    first_moment.assign(first)
-    second_moment.assign(second)
-    variable.assign_sub(rate * (first / (tf.sqrt(second) + epsilon) + decay * variable))
-    return rate
-
-
-@tf.function(jit_compile=True, autograph=False)  # type: ignore[untyped-decorator]
-def update_from_rows(
-    variable: tf.Variable,
-    first_moment: tf.Variable,
-    second_moment: tf.Variable,
-    ids: tf.Tensor,
-    rows: tf.Tensor,
-    numbers: tf.Tensor,
-) -> tf.Tensor:
-    """`update` for a gradient that is zero but for `rows`. The other rows still move, as in the original."""
-    scale, rate, decay, beta_1, beta_2, epsilon = tf.unstack(numbers)
-    rows *= scale
-    first = tf.tensor_scatter_nd_add(first_moment * beta_1, ids[:, None], rows * (1 - beta_1))
-    second = tf.tensor_scatter_nd_add(second_moment * beta_2, ids[:, None], tf.square(rows) * (1 - beta_2))
+    if isinstance(gradient, tf.IndexedSlices):
+        # From `merge_rows`. The other rows' gradient is zero, and they still move, as in the original.
+        ids, rows = gradient.indices[:, None], gradient.values * scale
+        first = tf.tensor_scatter_nd_add(first_moment * beta_1, ids, rows * (1 - beta_1))
+        second = tf.tensor_scatter_nd_add(second_moment * beta_2, ids, tf.square(rows) * (1 - beta_2))
+    else:
+        gradient *= scale
+        first = first_moment + (gradient - first_moment) * (1 - beta_1)
+        second = second_moment + (tf.square(gradient) - second_moment) * (1 - beta_2)
     first_moment.assign(first)
     second_moment.assign(second)
     variable.assign_sub(rate * (first / (tf.sqrt(second) + epsilon) + decay * variable))

@@ -195,10 +195,7 @@ class AdamWeightDecayOptimizer(tf.compat.v1.train.Optimizer):
         decay = 0.0 if is_excluded else self.weight_decay_rate
         if fused and variable.shape.num_elements() >= fused_update.MIN_ELEMENTS:
             numbers = tf.stack([scale, self.learning_rate, decay, self.beta_1, self.beta_2, self.epsilon])
-            state = (variable, first_moment, second_moment)
-            if isinstance(gradient, tf.IndexedSlices):
-                return fused_update.update_from_rows(*state, gradient.indices, gradient.values, numbers)
-            return fused_update.update(*state, gradient, numbers)
+            return fused_update.update(variable, first_moment, second_moment, gradient, numbers)
         # Decay and Adam's change are both added to the old weight, so one can follow the other.
         decays = []
         if decay:
