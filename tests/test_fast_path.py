@@ -10,7 +10,17 @@ from bertune.data.features import TEXT_FEATURES
 from bertune.data.packing import PaddingInputExample, make_batch
 from bertune.estimator import Estimator, EstimatorSpec, ModeKeys, RunConfig
 from bertune.estimator.model_graph import ModelGraph, flatten_batch
-from bertune.modeling import ClassificationHead, JointHead, bert, create_optimizer, fused, fused_update, layers
+from bertune.modeling import (
+    ClassificationHead,
+    JointHead,
+    bert,
+    compiled,
+    create_optimizer,
+    fused,
+    fused_update,
+    layers,
+    masks,
+)
 from bertune.pipeline import model_fn_builder
 from tests import support
 
@@ -18,6 +28,12 @@ RANDOM = np.random.RandomState(0)
 X, GAMMA, BETA = (tf.constant(3 * RANDOM.randn(*shape), tf.float32) for shape in ([7, 12], [12], [12]))
 KEPT = tf.constant(RANDOM.rand(7, 12) > 0.3)
 ORDER, INVERSE = [3, 0, 6, 1, 5, 2, 4], [1, 3, 5, 0, 6, 4, 2]
+KEYS = (tf.constant(masks.column_keys("rows", 7)[:, None]), masks.column_keys("columns", 12))
+
+
+def kernels(**changes):
+    return compiled.kernels_for(support.small_config(hidden_size=12, intermediate_size=12, **changes))
+
 
 PIECES = {
     "gelu": (fused.scaled_gelu, lambda x: tf.nn.gelu(x * 2**0.5) * 2**0.5, [X]),
@@ -30,6 +46,14 @@ PIECES = {
     "softmax": (lambda x: fused.softmax(x, None), tf.nn.softmax, [X]),
     "softmax and dropout": (lambda x: fused.softmax(x, KEPT), lambda x: tf.where(KEPT, tf.nn.softmax(x), 0), [X]),
     "reorder": (lambda x: fused.reorder(x, ORDER, INVERSE), lambda x: tf.gather(x, ORDER), [X]),
+    "compiled gelu": (kernels(gelu_approximate=False).activate, lambda x, b: tf.nn.gelu(x + b), [X, BETA]),
+    "compiled gelu by tanh": (kernels().activate, lambda x, b: tf.nn.gelu(x + b, True), [X, BETA]),
+    "compiled bias alone": (kernels(hidden_act="linear").activate, tf.add, [X, BETA]),
+    "compiled dropout and layer norm": (
+        lambda h, x, b, *w: kernels(hidden_dropout_prob=0.3, layer_norm_eps=0.5).add_and_normalize(h, x, b, w, KEYS),
+        lambda h, x, b, *w: layers.normalize(h + masks.drop(x + b, 0.3, *KEYS), w, 0.5),
+        [tf.cos(X), X, tf.cos(BETA), GAMMA, BETA],
+    ),
 }
 
 
@@ -84,14 +108,20 @@ def test_the_compiled_update_is_the_plain_one(accumulation_steps):
 
 
 @pytest.mark.parametrize(
-    ("head", "changes", "checkpointing"),
+    ("head", "changes", "checkpointing", "is_compiled"),
     [
-        (ClassificationHead(3), {}, False),
-        (ClassificationHead(3), {"hidden_act": "relu"}, True),
-        (JointHead(3, 4), {"gelu_approximate": False}, False),
+        (ClassificationHead(3), {}, False, False),
+        (ClassificationHead(3), {"hidden_act": "relu"}, True, False),
+        (JointHead(3, 4), {"gelu_approximate": False}, False, False),
+        (ClassificationHead(3), {"gelu_approximate": False}, False, True),
+        (JointHead(3, 4), {"hidden_dropout_prob": 0.0}, True, True),
     ],
 )
-def test_with_dropout_on_the_stream_has_the_loss_and_gradients_of_padded_rows(head, changes, checkpointing):
+def test_with_dropout_on_the_stream_has_the_loss_and_gradients_of_padded_rows(
+    monkeypatch, head, changes, checkpointing, is_compiled
+):
+    if is_compiled:
+        monkeypatch.setattr(compiled, "_MIN_HIDDEN_SIZE", 1)
     generator = np.random.RandomState(0)
     records = [
         {"input_ids": generator.randint(1, 30, n), "segment_ids": np.arange(n) > n // 2}
@@ -116,6 +146,7 @@ def test_with_dropout_on_the_stream_has_the_loss_and_gradients_of_padded_rows(he
             any(op.type == "InvertPermutation" and "gradients" not in op.name for op in model.graph.get_operations())
             == is_streamed
         )
+        assert ("_add_backward" in str(model.graph.as_graph_def().library)) == (is_streamed and is_compiled)
         weights = np.random.RandomState(1)
         for variable in model.trainable_variables().values():
             variable.assign(0.3 * weights.randn(*variable.shape))

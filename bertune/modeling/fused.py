@@ -16,7 +16,7 @@ _TANH_SCALE = math.sqrt(2 / math.pi)
 _TANH_CUBIC = 0.044715
 
 
-def _with_gradient(function: Any, *inputs: tf.Tensor) -> tf.Tensor:
+def with_gradient(function: Any, *inputs: tf.Tensor) -> tf.Tensor:
     """`function` returns its result and what maps the result's gradient to those of `inputs`."""
 
     def dense_upstream(*arguments: tf.Tensor) -> Any:
@@ -44,7 +44,7 @@ def scaled_gelu(inputs: tf.Tensor) -> tf.Tensor:
 
         return x * share, backward
 
-    return _with_gradient(forward, inputs)
+    return with_gradient(forward, inputs)
 
 
 def gelu_by_tanh(inputs: tf.Tensor) -> tf.Tensor:
@@ -58,7 +58,7 @@ def gelu_by_tanh(inputs: tf.Tensor) -> tf.Tensor:
 
         return x * share, backward
 
-    return _with_gradient(forward, inputs)
+    return with_gradient(forward, inputs)
 
 
 def has_onednn() -> bool:
@@ -95,7 +95,7 @@ def normalize(inputs: tf.Tensor, weights: Pair, epsilon: float) -> tf.Tensor:
 
         return tf.nn.bias_add(normal * gamma, beta), backward
 
-    return _with_gradient(forward, inputs, *weights)
+    return with_gradient(forward, inputs, *weights)
 
 
 def softmax(scores: tf.Tensor, is_kept: tf.Tensor | None) -> tf.Tensor:
@@ -111,7 +111,7 @@ def softmax(scores: tf.Tensor, is_kept: tf.Tensor | None) -> tf.Tensor:
 
         return kept, backward
 
-    return _with_gradient(forward, scores)
+    return with_gradient(forward, scores)
 
 
 def reorder(rows: tf.Tensor, order: tf.Tensor, inverse: tf.Tensor, is_used: tf.Tensor | None = None) -> tf.Tensor:
@@ -126,4 +126,4 @@ def reorder(rows: tf.Tensor, order: tf.Tensor, inverse: tf.Tensor, is_used: tf.T
 
         return tf.gather(x, order), backward
 
-    return _with_gradient(forward, rows)
+    return with_gradient(forward, rows)

@@ -7,10 +7,11 @@ groups, each padded to about its own longest.
 import itertools
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import tensorflow as tf
 
-from bertune.modeling import fused, masks
+from bertune.modeling import compiled, fused, masks
 from bertune.modeling.layers import Pair, get_shape_list
 from bertune.modeling.tokens import Tokens
 from bertune.modeling.transformer import MASKED_SCORE, Layer, LayerWeights, dense
@@ -18,10 +19,17 @@ from bertune.modeling.transformer import MASKED_SCORE, Layer, LayerWeights, dens
 # More groups mean less padding and more operations.
 _GROUPS = 3
 _MIN_RECORDS_IN_A_GROUP = 8
-# oneDNN compiles its kernels anew for each size, so the stream is filled up to a multiple of this with unread tokens.
+# oneDNN and XLA compile and keep kernels for each size, so the stream is filled up to a multiple of this with unread
+# tokens. The step grows by itself for each `_TOKENS_TO_A_STEP`, or long records would give hundreds of sizes.
 _LENGTH_STEP = 16
-# The same for attention's rectangles. oneDNN also keeps each size's kernels, so fewer widths take less memory.
+_TOKENS_TO_A_STEP = 2048
+# The same for attention's rectangles.
 _WIDTH_STEP = 8
+
+
+def count_fillers(tokens: Any) -> Any:
+    """The unread tokens that follow this many real ones. It takes a number or a tensor."""
+    return -tokens % (_LENGTH_STEP * (1 + tokens // _TOKENS_TO_A_STEP))
 
 
 def _padded(starts: tf.Tensor, lengths: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -82,10 +90,8 @@ class Stream:
         lengths, self.ranks = tf.gather(lengths, by_length), tf.math.invert_permutation(by_length)  # both [B]
         self.starts = tf.cumsum(lengths, exclusive=True)
         shifts = tf.gather(tokens.first_positions, by_length) - self.starts
-        slots, fillers = (
-            tf.range(tf.reduce_sum(lengths)) + tf.repeat(shifts, lengths),
-            -tf.reduce_sum(lengths) % _LENGTH_STEP,
-        )
+        slots = tf.range(tf.reduce_sum(lengths)) + tf.repeat(shifts, lengths)
+        fillers = count_fillers(tf.size(slots))
         self._slots = tf.pad(slots, [[0, fillers]])  # [T], into [R * W]
         # Batches to predict come sorted, so theirs are of about one length already.
         is_mixed = is_training and isinstance(records, int)
@@ -162,6 +168,21 @@ class StreamLayer(Layer):
             shares = fused.softmax(scores + groups.score_biases[number], is_kept)  # [records, heads, width, width]
             contexts.append(tf.matmul(shares, values[number]))
         return groups.join(contexts) * (1 / (1 - rate)) if rate else groups.join(contexts)
+
+    def _feed_forward(
+        self, hidden: tf.Tensor, context: tf.Tensor, weights: LayerWeights, keys: tf.Tensor | None
+    ) -> tf.Tensor:
+        if keys is None or not compiled.is_worthwhile(self.config):
+            return super()._feed_forward(hidden, context, weights, keys)
+        kernels = compiled.kernels_for(self.config)
+
+        def add(residual: tf.Tensor, inputs: tf.Tensor, pair: Pair, norm: Pair, site: str) -> tf.Tensor:
+            mask_keys = (keys[:, None], self._column_keys(site))
+            return kernels.add_and_normalize(residual, inputs @ pair[0], pair[1], norm, mask_keys)
+
+        hidden = add(hidden, context, weights.attention_output, weights.attention_norm, "attention")
+        wide = kernels.activate(hidden @ weights.intermediate[0], weights.intermediate[1])
+        return add(hidden, wide, weights.output, weights.output_norm, "output")
 
     def _widen_and_narrow(self, hidden: tf.Tensor, weights: LayerWeights) -> tf.Tensor:
         if self.config.hidden_act.lower() != "gelu":

@@ -98,7 +98,10 @@ class Layer:
     def _drop(self, vectors: tf.Tensor, keys: tf.Tensor | None, site: str) -> tf.Tensor:
         if keys is None or not (rate := self.config.hidden_dropout_prob):
             return vectors
-        return masks.drop(vectors, rate, keys[:, None], masks.column_keys(f"{self.name}/{site}", vectors.shape[1]))
+        return masks.drop(vectors, rate, keys[:, None], self._column_keys(site))
+
+    def _column_keys(self, site: str) -> Any:
+        return masks.column_keys(f"{self.name}/{site}", self.config.hidden_size)
 
     def _widen_and_narrow(self, hidden: tf.Tensor, weights: LayerWeights) -> tf.Tensor:
         activation = get_activation(self.config.hidden_act, self.config.gelu_approximate) or tf.identity

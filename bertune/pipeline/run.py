@@ -21,6 +21,7 @@ from bertune.estimator import (
     train_and_evaluate,
 )
 from bertune.estimator.train_and_evaluate import EVALUATOR_LOCK
+from bertune.pipeline.early_compiling import compiling_early
 from bertune.pipeline.hardware import Hardware, find_hardware
 from bertune.pipeline.job_estimator import create_estimator, create_input_fn, create_scorer
 from bertune.pipeline.preparation import PreparedRun, prepare
@@ -66,7 +67,10 @@ def _run_once(settings: RunSettings, hardware: Hardware, progress: Progress) -> 
         workers.check_shared(folder, [storage.fetch(path) for path in settings.input_paths()])
         job = prepare(settings, progress, hardware.owns_output)
         workers.check_same(job.fingerprint(), "data or flags")
-        latest = _train(job, hardware, progress) if settings.do_train else None
+        latest = None
+        if settings.do_train:
+            with compiling_early(job, hardware):
+                latest = _train(job, hardware, progress)
         evaluation = _report(job, hardware, progress, latest) if hardware.reports else None
         if workers.is_chief:
             storage.sync(folder)

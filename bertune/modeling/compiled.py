@@ -1,0 +1,130 @@
+"""What lies between a layer's dense products, compiled for training on a CPU. The products stay with oneDNN.
+
+XLA makes one or two passes over memory where `fused` makes ten, but compiles for each number of tokens, T.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from bertune.modeling import masks
+from bertune.modeling.config import BertConfig
+from bertune.modeling.fused import with_gradient
+from bertune.modeling.layers import Pair, get_activation
+
+# A narrower model would need thousands of steps to win back the compiling.
+_MIN_HIDDEN_SIZE = 512
+
+
+def is_worthwhile(config: BertConfig) -> bool:
+    return config.hidden_size >= _MIN_HIDDEN_SIZE and not tf.config.get_visible_devices("GPU")
+
+
+class Kernels:
+    """Take them from `kernels_for`, so that all layers and graphs share their compilations."""
+
+    def __init__(self, size: int, wide_size: int, activation: str, approximate: bool, rate: float, epsilon: float):
+        self._activation = get_activation(activation, approximate) or tf.identity
+        self._rate, self._epsilon = rate, epsilon
+        wide, wide_bias = tf.TensorSpec([None, wide_size]), tf.TensorSpec([wide_size])
+        rows, weight, scale = tf.TensorSpec([None, size]), tf.TensorSpec([size]), tf.TensorSpec([None, 1])
+        keys = (tf.TensorSpec([None, 1], tf.uint32), tf.TensorSpec([size], tf.uint32))
+        self._activate = _compile(self._activate_forward, wide, wide_bias)
+        self._activate_back = _compile(self._activate_backward, wide, wide_bias, wide)
+        self._add = _compile(self._add_forward, rows, rows, weight, weight, weight, *keys)
+        self._add_back = _compile(self._add_backward, rows, scale, rows, weight, *keys)
+
+    def activate(self, product: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
+        """`activation(product + bias)`."""
+
+        def forward(*inputs: tf.Tensor) -> Any:
+            def backward(upstream: tf.Tensor) -> Any:
+                gradient = self._activate_back(*inputs, upstream)
+                return gradient, _sum_of_rows(gradient)
+
+            return self._activate(*inputs), backward
+
+        return with_gradient(forward, product, bias)
+
+    def add_and_normalize(
+        self, hidden: tf.Tensor, product: tf.Tensor, bias: tf.Tensor, norm: Pair, keys: tuple[tf.Tensor, Any]
+    ) -> tf.Tensor:
+        """`layer_norm(hidden + dropout(product + bias))`. `keys` are the mask's rows, [T, 1], and columns."""
+
+        def forward(*inputs: tf.Tensor) -> Any:
+            result, normal, scale = self._add(*inputs, *keys)
+
+            def backward(upstream: tf.Tensor) -> Any:
+                of_hidden, of_product, of_gamma = self._add_back(normal, scale, upstream, inputs[3], *keys)
+                return of_hidden, of_product, _sum_of_rows(of_product), of_gamma, _sum_of_rows(upstream)
+
+            return result, backward
+
+        return with_gradient(forward, hidden, product, bias, *norm)
+
+    def compiler(self) -> Callable[[int], None]:
+        """What compiles them all for a number of tokens. Any thread may call it."""
+        # From a graph, as a step calls them. TensorFlow files the compilations of an eager call under another key.
+        run = tf.function(self._run_on_zeros, autograph=False).get_concrete_function(tf.TensorSpec([], tf.int32))
+
+        def compile_for(tokens: int) -> None:
+            run(tf.constant(tokens))
+
+        return compile_for
+
+    def _run_on_zeros(self, tokens: tf.Tensor) -> list[Any]:
+        results: list[Any] = []
+        for function in (self._add, self._activate, self._add_back, self._activate_back):
+            # One after another, to leave the other cores free.
+            with tf.control_dependencies(tf.nest.flatten(results)):
+                zeros = (tf.zeros([n or tokens for n in x.shape], x.dtype) for x in function.input_signature)
+                results.append(function(*zeros))
+        return results
+
+    def _activate_forward(self, product: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
+        return self._activation(product + bias)
+
+    def _activate_backward(self, product: tf.Tensor, bias: tf.Tensor, upstream: tf.Tensor) -> tf.Tensor:
+        with tf.GradientTape() as tape:
+            tape.watch(product)
+            result = self._activate_forward(product, bias)
+        return tape.gradient(result, product, upstream)
+
+    def _add_forward(
+        self, hidden: tf.Tensor, product: tf.Tensor, bias: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, *keys: Any
+    ) -> Any:
+        summed = hidden + masks.drop(product + bias, self._rate, *keys)
+        centered = summed - _row_means(summed)
+        scale = tf.math.rsqrt(_row_means(tf.square(centered)) + self._epsilon)
+        normal = centered * scale
+        return normal * gamma + beta, normal, scale
+
+    def _add_backward(
+        self, normal: tf.Tensor, scale: tf.Tensor, upstream: tf.Tensor, gamma: tf.Tensor, *keys: Any
+    ) -> Any:
+        weighted = upstream * gamma
+        gradient = (weighted - normal * _row_means(weighted * normal) - _row_means(weighted)) * scale
+        return gradient, masks.drop(gradient, self._rate, *keys), tf.reduce_sum(upstream * normal, 0)
+
+
+_shared_kernels = functools.cache(Kernels)
+
+
+def kernels_for(config: BertConfig) -> Kernels:
+    sizes, activation = (config.hidden_size, config.intermediate_size), (config.hidden_act, config.gelu_approximate)
+    return _shared_kernels(*sizes, *activation, config.hidden_dropout_prob, config.layer_norm_eps)
+
+
+def _compile(function: Callable[..., Any], *signature: tf.TensorSpec) -> Any:
+    return tf.function(function, input_signature=signature, jit_compile=True, autograph=False)
+
+
+def _row_means(values: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_mean(values, 1, keepdims=True)
+
+
+def _sum_of_rows(values: tf.Tensor) -> tf.Tensor:
+    """Of a tensor that is in memory anyway, TensorFlow's own kernel takes this faster than XLA's."""
+    return tf.raw_ops.BiasAddGrad(out_backprop=values)

@@ -1,0 +1,88 @@
+"""Runs of the command with the kernels that wide models get on a CPU. `test_fast_path` checks their mathematics."""
+
+import os
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bertune.modeling import compiled, stream
+from bertune.pipeline import early_compiling
+from tests import support
+
+# XLA writes one such file for each compilation.
+COUNT_COMPILATIONS = """
+import pathlib, sys
+import tensorflow as tf
+from bertune.modeling import BertConfig, compiled, masks
+
+kernels = compiled.kernels_for(BertConfig(9, hidden_size=12, intermediate_size=12))
+
+@tf.function(input_signature=[tf.TensorSpec([None, 12])], autograph=False)
+def step(x):
+    for site in "ab":
+        keys = (tf.cast(x[:, :1], tf.uint32), masks.column_keys(site, 12))
+        y = kernels.activate(kernels.add_and_normalize(x, x, x[0], (x[1], x[2]), keys), x[3])
+        x = x + tf.gradients(y, x)[0]
+    return x
+
+for action in (lambda: kernels.compiler()(16), lambda: step(tf.ones([16, 12])), lambda: step(tf.ones([32, 12]))):
+    action()
+    print(len(list(pathlib.Path(sys.argv[1]).glob("*.before_optimizations.txt"))))
+"""
+
+
+@pytest.fixture
+def any_width(monkeypatch):
+    monkeypatch.setattr(compiled, "_MIN_HIDDEN_SIZE", 1)
+
+
+def test_all_layers_of_a_step_use_what_was_compiled_early(tmp_path):
+    environment = os.environ | {"XLA_FLAGS": f"--xla_dump_to={tmp_path}"}
+    printed = subprocess.check_output([sys.executable, "-c", COUNT_COMPILATIONS, tmp_path], env=environment, text=True)
+    assert printed.split() == ["4", "4", "8"]
+
+
+@pytest.mark.parametrize("accumulation_steps", [1, 2])
+def test_the_sizes_compiled_early_are_those_of_the_steps(bertune, job, monkeypatch, any_width, accumulation_steps):
+    planned, seen, plan_sizes, take = [], [], early_compiling._stream_sizes, stream.Stream.take
+
+    def watched_take(self, values):
+        taken = take(self, values)
+        with tf.control_dependencies([tf.py_function(lambda x: seen.append(int(x)), [tf.size(taken)], [])]):
+            return tf.identity(taken)
+
+    monkeypatch.setattr(stream, "_LENGTH_STEP", 2)
+    monkeypatch.setattr(stream.Stream, "take", watched_take)
+    monkeypatch.setattr(early_compiling, "_stream_sizes", lambda *x: planned.extend(plan_sizes(*x)) or planned)
+    bertune("--do_train", **job, gradient_accumulation_steps=accumulation_steps)
+    assert len(planned) > 1
+    assert sorted(planned) == sorted(set(seen))
+    assert not any(x.name.startswith("bertune-compiler") for x in threading.enumerate())
+
+
+def test_a_run_has_the_same_losses_with_them_and_on_replicas(bertune, job, tmp_path, request):
+    job |= {"log_every_n_steps": 1}
+    bertune("--do_train", **job)
+    request.getfixturevalue("any_width")
+    for replicas in (1, 2):
+        bertune("--do_train", **job | {"output_dir": tmp_path / str(replicas), "num_cpu_replicas": replicas})
+        assert support.losses(tmp_path / str(replicas)) == pytest.approx(support.losses(job["output_dir"]), abs=1e-5)
+
+
+@given(st.integers(1, 2**20))
+def test_fillers_are_few(tokens):
+    fillers = stream.count_fillers(tokens)
+    assert 0 <= fillers < 16 + tokens / 128
+    assert (tokens + fillers) % 16 == 0
+    assert int(stream.count_fillers(tf.constant(tokens))) == fillers
+
+
+def test_batches_of_long_records_have_few_sizes():
+    tokens = np.random.RandomState(0).randint(20, 513, (2000, 32)).sum(1)
+    assert len(set(tokens + stream.count_fillers(tokens))) < 80
