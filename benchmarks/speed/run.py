@@ -4,6 +4,7 @@ DIR holds MRPC/ and SST-2/. Each measurement is a process of its own, and uses a
 """
 
 import argparse
+import importlib.util
 import itertools
 import json
 import sys
@@ -19,14 +20,14 @@ MODELS = {
     "MiniLM": "sentence-transformers/all-MiniLM-L6-v2",
     "BERT-base": "google-bert/bert-base-uncased",
 }
-# Timed training steps and predictions, sized for two CPU cores.
+# Timed training steps and predictions, sized for two CPU cores. Each side's memory still grows in its first steps.
 SIZES = {
     ("BERT-Tiny", "MRPC"): (60, 1696),
     ("BERT-Tiny", "SST-2"): (100, 1792),
     ("MiniLM", "MRPC"): (10, 1280),
     ("MiniLM", "SST-2"): (40, 1792),
-    ("BERT-base", "MRPC"): (4, 192),
-    ("BERT-base", "SST-2"): (10, 384),
+    ("BERT-base", "MRPC"): (20, 192),
+    ("BERT-base", "SST-2"): (40, 384),
 }
 SIDES = ("bertune", "grouped", "default")
 SCALING_STEPS = 400
@@ -105,6 +106,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--scale", type=int, default=1, help="multiplies the timed steps; use 20 on a GPU")
     options = parser.parse_args()
+    if not importlib.util.find_spec("matplotlib"):
+        parser.error("the chart needs matplotlib. Use `make bench`, or install bertune[bench].")
 
     options.output_dir.mkdir(parents=True, exist_ok=True)
     rows = []

@@ -14,7 +14,7 @@ from bertune.modeling.config import BertConfig
 from bertune.modeling.fused import with_gradient
 from bertune.modeling.layers import Pair, get_activation
 
-# A narrower model would need thousands of steps to win back the compiling.
+# A narrower model would need many hundreds of steps to win back the compiling.
 _MIN_HIDDEN_SIZE = 512
 
 
