@@ -67,6 +67,7 @@ class RunConfig:
     eval_distribute: tf.distribute.Strategy | None = None
     jit_compile: bool = False
     overlap_predictions: bool = False
+    overlap_batches_ahead: int = 3
     gradient_accumulation_steps: int = 1
     job_role: str | None = None
     tpu_config: TPUConfig = dataclasses.field(default_factory=TPUConfig)
@@ -84,8 +85,9 @@ class RunConfig:
             raise ValueError("Set save_checkpoints_steps or save_checkpoints_secs, not both.")
         if self.master is not None and self.cluster is not None:
             raise ValueError("Set master or cluster, not both.")
-        if self.gradient_accumulation_steps < 1:
-            raise ValueError("gradient_accumulation_steps must be at least 1.")
+        for name in ("gradient_accumulation_steps", "overlap_batches_ahead"):
+            if getattr(self, name) < 1:
+                raise ValueError(f"{name} must be at least 1.")
         if self.job_role not in (None, "trainer", "evaluator"):
             raise ValueError(f"job_role is {self.job_role!r}; it must be 'trainer' or 'evaluator'.")
         if isinstance(self.eval_distribute, tf.distribute.MultiWorkerMirroredStrategy):

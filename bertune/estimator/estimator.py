@@ -197,7 +197,8 @@ class Estimator:
 
     def _placement(self) -> inference.Placement:
         config = self._config
-        return inference.Placement(config.eval_distribute, config.jit_compile, config.overlap_predictions)
+        batches_ahead = config.overlap_batches_ahead if config.overlap_predictions else 0
+        return inference.Placement(config.eval_distribute, config.jit_compile, batches_ahead)
 
     def _replicas(self, mode: str) -> int:
         return 1 if self._strategy(mode) is None else self._strategy(mode).num_replicas_in_sync

@@ -21,11 +21,11 @@ _BATCHES_AT_ONCE = 2
 
 @dataclass(frozen=True)
 class Placement:
-    """Where inference runs."""
+    """Where inference runs. With `batches_ahead`, batches overlap and input is read that far ahead."""
 
     strategy: Any = None
     jit_compile: bool = False
-    overlaps: bool = False
+    batches_ahead: int = 0
 
 
 def _run(
@@ -35,8 +35,8 @@ def _run(
     step = InferenceStep(model, outputs, placement.strategy, placement.jit_compile)
     runner = HookRunner(model, [*hooks, *([HostCallHook(model)] if model.spec.host_call else [])], step)
     upcoming = iter(dataset)
-    if placement.overlaps and not runner.has_hooks:
-        yield from _run_overlapped(step, upcoming)
+    if placement.batches_ahead and not runner.has_hooks:
+        yield from _run_overlapped(step, upcoming, placement.batches_ahead)
         return
     while not runner.stop_requested and (batches := list(itertools.islice(upcoming, step.replicas.count))):
         for batch, (results, fetched) in zip(batches, step(batches, runner.before_run()), strict=True):
@@ -45,7 +45,7 @@ def _run(
     runner.end()
 
 
-def _run_overlapped(step: InferenceStep, upcoming: Iterator[Any]) -> Iterator[tuple[Any, Any]]:
+def _run_overlapped(step: InferenceStep, upcoming: Iterator[Any], batches_ahead: int) -> Iterator[tuple[Any, Any]]:
     def run(batch: Any) -> tuple[Any, Any]:
         ((results, _),) = step([batch], {})
         return batch, results
@@ -53,13 +53,15 @@ def _run_overlapped(step: InferenceStep, upcoming: Iterator[Any]) -> Iterator[tu
     # The first batch builds the function, which must be done once and by one thread.
     yield from map(run, itertools.islice(upcoming, 1))
     pending: collections.deque[Future[tuple[Any, Any]]] = collections.deque()
-    with ThreadPoolExecutor(_BATCHES_AT_ONCE) as pool:
+    pool = ThreadPoolExecutor(_BATCHES_AT_ONCE)
+    try:
         for batch in upcoming:
             pending.append(pool.submit(run, batch))
-            # One more stands ready, so that no thread waits while the caller uses a result.
-            if len(pending) > _BATCHES_AT_ONCE:
+            if len(pending) >= batches_ahead:
                 yield pending.popleft().result()
         yield from (future.result() for future in pending)
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def compute_metrics(
@@ -113,4 +115,8 @@ def compute_predictions(
         arrays = tf.nest.flatten(batch)
         if len({np.shape(array)[:1] for array in arrays}) != 1 or not np.ndim(arrays[0]):
             raise ValueError("Predictions must share a first dimension, or use yield_single_examples=False.")
-        yield from (tf.nest.pack_sequence_as(batch, row) for row in zip(*arrays, strict=True))
+        if type(batch) is dict and not any(map(tf.nest.is_nested, batch.values())):
+            # The usual case, spared `tf.nest`, whose cost for each row shows beside a small model's.
+            yield from (dict(zip(batch, row, strict=True)) for row in zip(*batch.values(), strict=True))
+        else:
+            yield from (tf.nest.pack_sequence_as(batch, row) for row in zip(*arrays, strict=True))

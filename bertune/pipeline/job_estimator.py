@@ -98,6 +98,8 @@ def create_estimator(job: PreparedRun, hardware: Hardware, predicts: Split = Spl
         eval_distribute=hardware.eval_strategy,
         jit_compile=hardware.use_xla,
         overlap_predictions=hardware.predicts_on_plain_cpu,
+        # Sorted answers are written a stretch at a time, and the model should have work meanwhile.
+        overlap_batches_ahead=9,
         gradient_accumulation_steps=batches.gradient_accumulation_steps,
         job_role=hardware.role,
         tpu_config=TPUConfig(devices.iterations_per_loop),

@@ -58,7 +58,8 @@ def write_probabilities(output_dir: Path, results: Iterable[tuple[Any, Predictio
 
 
 def decode_label(labels: LabelSet, windows: Sequence[Window]) -> Prediction:
-    probabilities = np.mean([window.outputs["probabilities"] for window in windows], axis=0)
+    each = [window.outputs["probabilities"] for window in windows]
+    probabilities = each[0] if len(each) == 1 else np.mean(each, axis=0)
     by_label = dict(zip(labels.names, map(short_float, probabilities), strict=True))
     return {"label": max(by_label, key=by_label.__getitem__), "probabilities": by_label}
 

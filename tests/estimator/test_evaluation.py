@@ -68,6 +68,32 @@ def test_an_overlapped_batch_that_ends_early_waits_for_its_turn(trained):
     assert list(estimator.predict(lambda: tf.data.Dataset.range(7).batch(1))) == list(range(7))
 
 
+@pytest.mark.parametrize(("changes", "ahead"), [({}, 3), ({"overlap_batches_ahead": 9}, 9)])
+def test_overlapping_works_ahead_while_the_caller_is_busy_and_no_further(trained, changes, ahead):
+    seen, reached = [], threading.Event()
+
+    def answer(numbers):
+        seen.append(numbers[0])
+        if numbers[0] == ahead:
+            reached.set()
+        return numbers
+
+    estimator = Estimator(predicting_by(answer), trained.model_dir, RunConfig(overlap_predictions=True, **changes))
+    rows = estimator.predict(lambda: tf.data.Dataset.range(30).batch(1))
+    assert [next(rows), next(rows)] == [0, 1]
+    assert reached.wait(30)
+    rows.close()
+    assert sorted(seen) == list(range(ahead + 1))
+
+
+@pytest.mark.parametrize("nest", [lambda x: {"b": x, "a": -x}, lambda x: {"b": {"c": x}, "a": (-x, x + 1)}])
+def test_a_row_has_the_structure_of_the_predictions(trained, nest):
+    estimator = Estimator(lambda features, mode: est.EstimatorSpec(mode, predictions=nest(features)), trained.model_dir)
+    rows = list(estimator.predict(lambda: tf.data.Dataset.range(5).batch(2)))
+    assert rows == list(map(nest, range(5)))
+    assert list(rows[0]) == ["b", "a"]
+
+
 def test_a_fault_in_an_overlapped_batch_is_raised_in_its_turn(trained):
     estimator = overlapping(trained, predicting_by(lambda numbers: numbers + 0 // (int(numbers[0]) - 3)))
     rows = estimator.predict(lambda: tf.data.Dataset.range(7).batch(1))
@@ -84,6 +110,8 @@ def test_overlapping_leaves_hooks_each_batch_and_is_refused_with_xla(trained):
     assert len(list(overlapping(trained).predict(lambda: dataset(5), hooks=[StopAtOnce()]))) == 5
     with pytest.raises(ValueError, match="overlap_predictions"):
         RunConfig(overlap_predictions=True, jit_compile=True)
+    with pytest.raises(ValueError, match="overlap_batches_ahead must be at least 1"):
+        RunConfig(overlap_predictions=True, overlap_batches_ahead=0)
 
 
 def test_untrained_weights_are_not_used():
