@@ -5,6 +5,7 @@ FOLDER holds `array.json.gz`, `text-10m.jsonl`, `text-under-10m.jsonl`, `dimensi
 """
 
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -12,6 +13,7 @@ import time
 from pathlib import Path
 
 MODEL = "google/bert_uncased_L-2_H-128_A-2"
+MEMORY_LIMIT = 1_500_000_000
 ON_DEV = ["--train_file=labels-train.csv", "--dev_file=labels-dev.csv", "--do_eval"]
 RUNS = [
     *(
@@ -30,6 +32,8 @@ RUNS = [
 
 
 def main(folder: Path) -> None:
+    # The runs inherit it, as they would `ulimit -d`.
+    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_LIMIT, MEMORY_LIMIT))
     print("| Flags | Status | Seconds | Peak MiB | Last words |\n|---|---|---|---|---|")
     for flags in RUNS:
         with tempfile.TemporaryDirectory() as output, tempfile.TemporaryFile("w+") as said:

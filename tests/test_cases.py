@@ -151,6 +151,18 @@ def test_a_mark_for_no_label_is_warned_of_and_can_be_left_out(case, caplog, file
     assert case.task.left_out_of_training() == {f"have the label {mark!r}": 1}
 
 
+def test_a_task_that_cannot_skip_labels_does_not_name_that_flag(tmp_path, caplog):
+    path = support.write_lines(tmp_path / "a.csv", ["text,labels", "a b,-1", "c d,x", "e f,y"])
+    support.prepared("multilabel", train_file=path)
+    assert "If it means none, take it out of the file" in caplog.text
+
+
+def test_no_break_spaces_may_stand_around_a_phrases_bar(tmp_path):
+    support.write_lines(tmp_path / "train_xs_converted_tag.txt", ["cold\xa0soup\xa0|\xa0food", "kind staff | service"])
+    support.write_lines(tmp_path / "train_ys_converted_tag.txt", ["cold", "kind"])
+    assert support.prepared("tag", data_dir=tmp_path).describe()["labels"] == ["food", "service"]
+
+
 def test_minus_one_beside_zero_and_one_is_a_class(tmp_path, caplog):
     path = support.write_lines(tmp_path / "a.csv", ["text,label", "a b,-1", "c d,0", "e f,1"])
     assert support.prepared("classify", train_file=path).describe()["labels"] == ["-1", "0", "1"]

@@ -33,3 +33,20 @@ def test_freed_memory_is_kept_unless_the_user_tunes_malloc(own):
     inherited = {name: x for name, x in os.environ.items() if not name.startswith(("MALLOC_", "GLIBC_"))}
     faults = int(subprocess.check_output([sys.executable, "-c", COUNT_FAULTS], env=inherited | own))
     assert (faults >= 100) == bool(own)
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="The settings are glibc's.")
+def test_threads_do_not_use_up_a_limit_on_memory():
+    program = """
+import resource, threading
+from bertune.cli import cpu_tuning
+
+resource.setrlimit(resource.RLIMIT_DATA, (2**29, 2**29))
+cpu_tuning.apply()
+together = threading.Barrier(8)
+for _ in range(7):
+    threading.Thread(target=lambda: (bytes(10_000), together.wait()), daemon=True).start()
+together.wait(10)
+print(len(bytes(2**28)))
+"""
+    assert int(subprocess.check_output([sys.executable, "-c", program])) == 2**28

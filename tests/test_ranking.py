@@ -83,6 +83,13 @@ def test_quotation_marks_are_text_unless_a_spreadsheet_added_them(tmp_path):
     assert [x[1:] for x in read_texts(path)] == [("1", '"a" b'), ("2", '"a"'), ("3", 'a "b"'), ("4", "a b")]
 
 
+@pytest.mark.parametrize(("line", "said"), [("```", "has no tab"), ("2\ta\tRemarks", "has several cells")])
+def test_a_stray_line_or_column_among_texts_is_named(tmp_path, caplog, line, said):
+    path = support.write_lines(tmp_path / "docs.tsv", ["1\ta", line])
+    assert len(list(read_texts(path))) == 2
+    assert f"docs.tsv:2: {line!r} {said}" in caplog.text
+
+
 def test_json_lines_give_the_same_candidates(tmp_path):
     def as_json(name):
         return [json.dumps(dict(zip(("_id", "text"), line.split("\t"), strict=True))) for line in FILES[name]]

@@ -240,6 +240,9 @@ def main(argv: Sequence[str] | None = None) -> int:
                 f"There is no command {command!r}.{did_you_mean(command, COMMANDS)}" if command else "Give a command."
             )
             raise InputError(f"{problem}\n{_USAGE}")
+    except BrokenPipeError:
+        # A reader such as `head` has seen enough.
+        return 1
     except (InputError, RunError, OSError) as error:
         is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         remedy = ". The disk is full: make room, and the same command resumes." if is_full else ""

@@ -32,6 +32,13 @@ def _keep_freed_memory() -> None:
     tunables = os.environ.get("GLIBC_TUNABLES", "")
     # The three act together, so a user's own value for one leaves the others alone too.
     is_set = any(f"MALLOC_{x.upper()}_" in os.environ or f"glibc.malloc.{x}=" in tunables for x in _MALLOC_SETTINGS)
-    if platform.libc_ver()[0] == "glibc" and not is_set:
+    if platform.libc_ver()[0] == "glibc" and not is_set and not _is_memory_limited():
         for number, value in _MALLOC_SETTINGS.values():
             ctypes.CDLL(None).mallopt(number, value)
+
+
+def _is_memory_limited() -> bool:
+    """`ulimit -d` counts memory that is never touched, and the padding of all threads' heaps comes to a gigabyte."""
+    import resource  # Windows has none.
+
+    return resource.getrlimit(resource.RLIMIT_DATA)[0] != resource.RLIM_INFINITY

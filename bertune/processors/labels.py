@@ -74,7 +74,7 @@ class LabelSet:
             )
 
     @classmethod
-    def learned(cls, found: Mapping[str, int], allow_unseen: bool) -> "LabelSet":
+    def learned(cls, found: Mapping[str, int], allow_unseen: bool, can_skip: bool = False) -> "LabelSet":
         """Sorted, so that the order of the rows does not matter."""
         names = sorted(found, key=lambda name: (0, int(name), name) if _INTEGER.fullmatch(name) else (1, 0, name))
         warn_of_twins(names)
@@ -82,9 +82,8 @@ class LabelSet:
         marks = [name for name in names if name in _NO_LABEL_MARKS and set(names) - {"-1", "0", "1"}]
         for mark in marks:
             rows = f"{found[mark]:,} row{'s' * (found[mark] != 1)}"
-            _log.warning(
-                "The label %r of %s is learned as a class. If it means none, pass --skip_labels=%s.", mark, rows, mark
-            )
+            remedy = f"pass --skip_labels={mark}" if can_skip else "take it out of the file"
+            _log.warning("The label %r of %s is learned as a class. If it means none, %s.", mark, rows, remedy)
         return cls(names, allow_unseen=allow_unseen)
 
     def __len__(self) -> int:

@@ -169,7 +169,8 @@ class OwnDataProcessor(Processor):
         if known:
             return LabelSet(known.names, True, self.unseen_labels_allowed()), counts
         with_inherited = dict.fromkeys(self.inherited("labels", counts), 0) | counts
-        return LabelSet.learned(with_inherited, self.unseen_labels_allowed()), counts
+        can_skip = hasattr(self.Options, "skip_labels")
+        return LabelSet.learned(with_inherited, self.unseen_labels_allowed(), can_skip), counts
 
     def unseen_labels_allowed(self) -> bool:
         given = self.setup.inputs.options.allow_unseen_labels

@@ -1,5 +1,6 @@
 """Runs and judgements as TREC and Galago have them, and files of texts with ids."""
 
+import logging
 import math
 import re
 from collections.abc import Iterator
@@ -14,6 +15,8 @@ _ID_KEYS = ("id", "_id", "docid", "doc_id", "qid", "query_id")
 _TEXT_KEYS = ("title", "text", "contents", "body", "query")
 _QUOTED = re.compile(r'"[^"]*(""[^"]*)*"')
 _BEIR_HEADER = ["query-id", "corpus-id", "score"]
+
+_log = logging.getLogger(__name__)
 
 
 class Ranked(NamedTuple):
@@ -69,12 +72,20 @@ def read_texts(path: Path, encoding: str | None = None) -> Iterator[tuple[int, s
     if next((line for _, line in file.lines() if line.strip()), "").lstrip().startswith(("{", "[")):
         yield from ((number, *_id_and_text(f"{path}:{number}", row)) for number, row in json_values(file))
         return
+    # For each count of texts, the first line that has it.
+    first_with: dict[int, tuple[int, str]] = {}
     for number, line in file.lines():
         name, *cells = _cells(line)
         if line.strip() and (len(name.split()) != 1 or (not cells and "," in name)):
             raise InputError(f"{path}:{number}: {excerpt(line)} is not an id, a tab and a text. Correct it.")
         if line.strip():
+            first_with.setdefault(min(len(cells), 2), (number, excerpt(line)))
             yield number, name.strip(), " ".join(cells).strip()
+    # An editor strips the tab after the id of an empty text, which then looks like a stray line.
+    if 0 in first_with:
+        _log.warning("%s:%d: %s has no tab, so lines like it are read as ids with no text.", path, *first_with[0])
+    if 2 in first_with:
+        _log.warning("%s:%d: %s has several cells after its id, so such cells are joined.", path, *first_with[2])
 
 
 def _cells(line: str) -> list[str]:

@@ -1,5 +1,6 @@
 """The files of bert_modularized's tasks: line-aligned input, `predict_result.tsv` and `test_result.tsv`."""
 
+import re
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from bertune.processors.own_data import OwnDataProcessor
 from bertune.reports.results import spreadsheet_cell
 
 _STEMS = {Split.TRAIN: "train", Split.DEV: "eval", Split.TEST: "test"}
+# Text pasted from a web page has no-break spaces, around the separators too.
+_SPACE_BY_BAR = re.compile(r"\xa0(?=\|)|(?<=\|)\xa0")
 
 
 def fields(line: str, separator: str = " | ") -> list[str]:
@@ -38,9 +41,7 @@ class ModularizedProcessor(OwnDataProcessor):
 
     def read_lines(self, path: Path) -> Iterator[tuple[str, str]]:
         """(place, line) for each line that is not blank."""
-        return (
-            (f"{path}:{number}", line) for number, (line,) in read_aligned([path], self.setup.inputs.reading.encoding)
-        )
+        return ((f"{path}:{number}", line) for number, (line,) in self._aligned([path]))
 
     def read_pairs(self, path: Path, split: Split, rename: tuple[str, str]) -> Iterator[tuple[int, str, str | None]]:
         """(number, line, its line in the partner file). A file to predict needs no partner."""
@@ -49,10 +50,12 @@ class ModularizedProcessor(OwnDataProcessor):
             raise InputError(
                 f"{path}: needs a file beside it with the same name, but {rename[1]!r} in the place of {rename[0]!r}."
             )
-        for number, (line, *other) in read_aligned(
-            [path, *filter(None, [partner])], self.setup.inputs.reading.encoding
-        ):
+        for number, (line, *other) in self._aligned([path, *filter(None, [partner])]):
             yield number, line, other[0] if other else None
+
+    def _aligned(self, paths: Sequence[Path]) -> Iterator[tuple[int, list[str]]]:
+        for number, lines in read_aligned(paths, self.setup.inputs.reading.encoding):
+            yield number, [_SPACE_BY_BAR.sub(" ", line) for line in lines]
 
     @staticmethod
     def partner(path: Path, rename: tuple[str, str]) -> Path | None:
