@@ -5,12 +5,23 @@ of its functions must run before that import.
 """
 
 import contextlib
+import importlib
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 _KERAS_OPTIMIZERS = "keras.src.optimizers"
+
+# Where tf-keras keeps TensorFlow 1's names. The public way is TF_USE_LEGACY_KERAS, which would change every library's.
+KERAS_1 = "tf_keras.api._v1.keras"
+LAYERS_1 = f"{KERAS_1}.__internal__.legacy.layers"
+RNN_CELLS_1 = f"{KERAS_1}.__internal__.legacy.rnn_cell"
+# `tf.contrib.lookup` only passed on these functions, most of which never had another public name.
+LOOKUP_1 = "tensorflow.python.ops.lookup_ops"
+# Old scripts import from these too, and get the real ones.
+INNER_PACKAGES = ("python", "core", "compiler", "tools")
 
 
 def prune(wrapped: Any, feeds: Sequence[Any], fetches: Any, signature: tuple[Any, ...]) -> Any:
@@ -60,3 +71,47 @@ def variable_name(checkpoint_key: str) -> str:
     if match is None:
         return checkpoint_key
     return re.sub(r"\.([.S])", lambda escape: "/" if escape[1] == "S" else ".", match[1])
+
+
+def add_control_inputs(op: Any, others: Sequence[Any]) -> None:
+    """Makes an op wait for `others`. Public API can say so only as the op is made, which is in the user's code."""
+    op._add_control_inputs([other for other in others if other not in op.control_inputs])
+
+
+def captured_tensors(graph: Any) -> list[tuple[Any, Any]]:
+    """Each eager tensor that a traced graph uses, with its placeholder there. Nothing public lists a graph's tables."""
+    return list(graph.captures)
+
+
+@contextlib.contextmanager
+def eager_execution() -> Iterator[None]:
+    """Turns it on for this thread and those that it starts. The public switch works only before any graph is built."""
+    from tensorflow.python.eager import context
+
+    before, context.default_execution_mode = context.default_execution_mode, context.EAGER_MODE
+    try:
+        with context.eager_mode():
+            yield
+    finally:
+        context.default_execution_mode = before
+
+
+def without_estimator_folder(module_name: str) -> str:
+    """The public name of what an old script imports from the Estimator's own folders, which are gone."""
+    return re.sub(r"^tensorflow(\.python|_estimator(\.python)?)\.estimator\b", "tensorflow.estimator", module_name)
+
+
+def mend_slim() -> None:
+    """tf-slim takes some names from private modules that have lost them. It gets copies of those, with the names."""
+    import tensorflow.compat.v1 as v1
+    from tensorflow.python.util.lazy_loader import LazyLoader
+
+    layers: Any = importlib.import_module("tf_slim.layers.layers")
+    lost_names = ("Assert", "IndexedSlices", "Tensor", "case", "cond", "stack", "unstack", "while_loop")
+    lost = {name: getattr(v1, name) for name in lost_names} | {"variable": v1.Variable}
+    for module in [module for name, module in sys.modules.items() if name.startswith("tf_slim.")]:
+        for alias in ("ops", "framework_ops", "array_ops", "control_flow_ops", "variable_scope"):
+            if isinstance(private := getattr(module, alias, None), ModuleType) and "tensorflow" in private.__name__:
+                setattr(module, alias, SimpleNamespace(**lost | vars(private)))
+    batch_norm = "tf_keras.src.legacy_tf_layers.normalization"
+    layers.normalization_layers = LazyLoader("normalization", {}, batch_norm)

@@ -29,8 +29,10 @@ def _main(arguments, environment, log, before):
 
 class Run:
     def __init__(self, log, flags, environment=None, before=None, command="run"):
+        """`command` may be a list: the command, and the arguments that come before `flags`."""
         self._log = log
-        arguments = ([command, *support.as_flags(flags)], {**os.environ, **(environment or {})}, log, before)
+        words = [command] if isinstance(command, str) else list(map(str, command))
+        arguments = ([*words, *support.as_flags(flags)], {**os.environ, **(environment or {})}, log, before)
         self.process = _CONTEXT.Process(target=_main, args=arguments)
         self.process.start()
 

@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from bertune import __version__, storage
-from bertune.cli import bam_settings, console, run_flags
+from bertune import __version__, storage, tpu_runtime
+from bertune.cli import bam_settings, console, run_flags, tf1_flags
 from bertune.cli.flag_parsing import FlagSet, as_typed, refuse_strays
 from bertune.errors import InputError, RunError, did_you_mean
 from bertune.processors import registry
@@ -53,6 +53,8 @@ class Command:
     def __call__(self, arguments: Sequence[str]) -> None:
         settings = self.settings(arguments)
         settings.check()
+        if tpu := getattr(settings, "tpu", None):
+            tpu_runtime.prepare_environment(is_local=tpu == tpu_runtime.LOCAL)
         if self.settings_class not in (tool_settings.ReportSettings, tool_settings.InspectSettings):
             console.start_tensorflow(getattr(settings, "devices", None))
         action = pkgutil.resolve_name(f"bertune.{self.action}")
@@ -105,6 +107,14 @@ COMMANDS = {
         parse=run_flags.parse,
     ),
     "bam": Command("the same, with BAM's arguments", "", RunSettings, "cli.printing:run", parse=bam_settings.parse),
+    "tf1": Command(
+        "run a TensorFlow 1 script unchanged",
+        "[FLAGS] SCRIPT [ITS_FLAGS]\n       bertune tf1 [FLAGS] -m MODULE [ITS_FLAGS]\n"
+        "       bertune tf1 --check FOLDER",
+        tool_settings.Tf1Settings,
+        "cli.printing:tf1",
+        parse=tf1_flags.parse,
+    ),
     "inspect": Command(
         "show how a task reads your files, and train nothing",
         "FILE [--task_name=classify] [FLAGS_OF_THE_RUN]",
@@ -199,7 +209,7 @@ _USAGE = (
     + "\n`bertune COMMAND --help` lists a command's flags; `bertune --version` prints the version."
 )
 _HELP_FLAGS = {"-h", "-?", "-help", "--help", "--helpshort", "--helpfull"}
-_RESUMABLE = ("run", "bam")
+_RESUMABLE = ("run", "bam", "tf1")
 
 
 def _help_text(name: str, arguments: Sequence[str]) -> str:
@@ -225,12 +235,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status: 0 when done, 2 for wrong flags or input, 1 for anything else."""
     console.print_any_text()
     command, *arguments = (sys.argv[1:] if argv is None else argv) or [""]
+    own_arguments = tf1_flags.own_arguments(arguments) if command == "tf1" else arguments
     try:
         if command in _HELP_FLAGS or command == "help":
             print(_USAGE)
         elif command == "--version":
             print(f"bertune {__version__}")
-        elif command in COMMANDS and _HELP_FLAGS & set(arguments):
+        elif command in COMMANDS and _HELP_FLAGS & set(own_arguments):
             print(_help_text(command, arguments))
         elif command in COMMANDS:
             with _sigterm_as_interrupt():

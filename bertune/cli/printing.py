@@ -16,6 +16,7 @@ from bertune.runs.tool_settings import (
     InspectSettings,
     ReportSettings,
     ShowRecordsSettings,
+    Tf1Settings,
     TpuCheckSettings,
 )
 
@@ -30,6 +31,21 @@ def run(settings: RunSettings, progress: Progress) -> dict[str, Any]:
 
     with watching_tpu(settings.devices.use_tpu):
         return headline(run(settings, progress) or {})
+
+
+def tf1(settings: Tf1Settings, progress: Progress) -> None:
+    from bertune.tf1 import check, launcher, names
+
+    if settings.check_folder is None:
+        launcher.run(settings, progress)
+        return
+    files, stand_ins = check.python_files(storage.local_path(settings.check_folder)), names.StandIns()
+    findings = [line for file in files for line in check.findings(file, stand_ins)]
+    for line in findings:
+        print(_CONTROLS.sub("", line))
+    if findings:
+        raise InputError(f"Lines to change before these {len(files)} files run: {len(findings)}.")
+    print(f"Every name is supplied. Files checked: {len(files)}.")
 
 
 def report(settings: ReportSettings, _: Progress) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 import tensorflow as tf
 
 from bertune import graph_keys, storage
-from bertune.errors import InputError
+from bertune.errors import InputError, listing
 from bertune.estimator import checkpoints, history
 from bertune.estimator.engine import inference, saved_model_writer, user_functions
 from bertune.estimator.engine.input_position import ResumableInput
@@ -53,6 +53,8 @@ class Estimator:
             raise ValueError(f"model_dir is {model_dir}, and config.model_dir is {config.model_dir}. Give one.")
         self._folder = storage.fetch(folders.pop()) if folders else Path(tempfile.mkdtemp())
         self._config = config.replace(model_dir=self.model_dir)
+        if idle := config.idle_session_settings():
+            _log.warning("There is no session, so session_config's %s has no effect. Use tf.config.", listing(idle))
         self._workers = Workers(config.train_distribute)
         self._model_fn = model_fn
         self._params: Any = copy.deepcopy({} if params is None else params)
@@ -71,6 +73,16 @@ class Estimator:
     @property
     def params(self) -> Any:
         return copy.deepcopy(self._params)
+
+    @property
+    def model_fn(self) -> Callable[..., Any]:
+        """The user's function with this estimator's `params`, for building another estimator on it."""
+
+        def model_fn(features: Any, labels: Any, mode: str, config: RunConfig) -> Any:
+            offered = {"features": features, "labels": labels, "mode": mode, "config": config}
+            return user_functions.call_by_name(self._model_fn, {**offered, "params": self._params_for(mode)})
+
+        return model_fn
 
     def train(
         self,
@@ -155,8 +167,11 @@ class Estimator:
         assets_extra: Mapping[str, storage.PathLike] | None = None,
         as_text: bool = False,
         checkpoint_path: storage.PathLike | None = None,
+        experimental_mode: str = ModeKeys.PREDICT,
     ) -> str:
         """Writes the predictions' graph into a folder named by the time, and returns that."""
+        if experimental_mode != ModeKeys.PREDICT:
+            raise InputError("Only predictions can be exported. Leave out experimental_mode.")
         if as_text:
             raise ValueError("as_text is not supported: TensorFlow 2 writes binary SavedModels only.")
         inputs: dict[str, tf.Tensor] = {}
@@ -165,12 +180,26 @@ class Estimator:
             receiver = serving_input_receiver_fn()
             inputs.update(receiver.receiver_tensors)
             offered = {"features": receiver.features, "labels": None, "mode": ModeKeys.PREDICT, "config": self._config}
-            return user_functions.call_by_name(self._model_fn, {**offered, "params": self._params_for_export()})
+            return self._call_model_fn({**offered, "params": self._params_for_export()})
 
         model = ModelGraph(build, ModeKeys.PREDICT, {})
         initialize(model, self._chosen(checkpoint_path), self._warm_start)
         base = storage.mapped_path(export_dir_base)
         return storage.shown(saved_model_writer.export_timestamped(model, inputs, base, assets_extra or {}))
+
+    def export_savedmodel(
+        self,
+        export_dir_base: storage.PathLike,
+        serving_input_receiver_fn: Callable[[], Any],
+        assets_extra: Mapping[str, storage.PathLike] | None = None,
+        as_text: bool = False,
+        checkpoint_path: storage.PathLike | None = None,
+        strip_default_attrs: bool = False,
+    ) -> str:
+        """The older spelling of `export_saved_model`. TensorFlow 2 always strips default attributes."""
+        return self.export_saved_model(
+            export_dir_base, serving_input_receiver_fn, assets_extra, as_text, checkpoint_path
+        )
 
     def _params_for_export(self) -> Any:
         return self.params
@@ -217,6 +246,12 @@ class Estimator:
     def _params_for(self, mode: str) -> Any:
         return self.params
 
+    def _call_model_fn(self, offered: Mapping[str, Any]) -> Any:
+        return user_functions.call_by_name(self._model_fn, offered)
+
+    def _call_input_fn(self, input_fn: InputFn, offered: Mapping[str, Any]) -> Any:
+        return user_functions.call_input_fn(input_fn, offered)
+
     def _dataset(self, input_fn: InputFn, mode: str, start_step: int = 0) -> tf.data.Dataset:
         if self._config.tf_random_seed is not None:
             # Seeds the input's shuffles, and then the initializers and dropout of the model traced next.
@@ -224,9 +259,7 @@ class Estimator:
         workers = self._workers if mode == ModeKeys.TRAIN else Workers()
         context = tf.distribute.InputContext(workers.count, workers.index, self._replicas(mode))
         offered = {"mode": mode, "params": self._params_for(mode), "config": self._config}
-        dataset = user_functions.call_input_fn(
-            input_fn, {**offered, "input_context": context, "start_step": start_step}
-        )
+        dataset = self._call_input_fn(input_fn, {**offered, "input_context": context, "start_step": start_step})
         if is_tpu(self._strategy(mode)) and not listed_shapes(dataset):
             _check_static(dataset.element_spec)
         shards_itself = "input_context" in user_functions.argument_names(input_fn)
@@ -255,9 +288,7 @@ class Estimator:
             if is_plain(self._strategy(mode), self._config.jit_compile, self._shares(mode)):
                 tf.compat.v1.add_to_collection(graph_keys.PLAIN_STEP, True)
             offered = {"features": features, "labels": labels, "mode": mode, "config": self._config}
-            return user_functions.call_by_name(
-                self._model_fn, {**offered, "params": self._params_for(input_mode or mode)}
-            )
+            return self._call_model_fn({**offered, "params": self._params_for(input_mode or mode)})
 
         return ModelGraph(build, mode, dataset.element_spec, on_host=self._strategy(mode) is not None)
 

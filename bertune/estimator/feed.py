@@ -30,6 +30,9 @@ class Feed:
     def take(self, count: int) -> "Feed":
         return dataclasses.replace(self, batches=lambda: itertools.islice(self, count))
 
+    def shard(self, num_shards: int, index: int) -> "Feed":
+        return dataclasses.replace(self, batches=lambda: itertools.islice(self, index, None, num_shards))
+
 
 def listed_shapes(dataset: Any) -> list[list[Sequence[int]]]:
     """A feed's `shapes`, each in the order of the model's flat inputs. A dataset lists none."""

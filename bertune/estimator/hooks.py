@@ -7,12 +7,18 @@ from typing import Any
 
 import tensorflow as tf
 
+from bertune.errors import InputError
 from bertune.estimator.engine.model_graph import ModelGraph
 from bertune.estimator.engine.step import Step
 
 SessionRunHook: Any = tf.compat.v1.train.SessionRunHook
 SessionRunArgs = tf.compat.v1.train.SessionRunArgs
 CheckpointSaverListener: Any = tf.compat.v1.train.CheckpointSaverListener
+
+_SESSION_HOOKS = {
+    tf.compat.v1.train.CheckpointSaverHook: "Use RunConfig's save_checkpoints_steps, and train's saving_listeners.",
+    tf.compat.v1.train.ProfilerHook: "Use tf.profiler.experimental.",
+}
 
 _log = logging.getLogger(__name__)
 
@@ -24,11 +30,17 @@ class HookRunner:
         self._hooks = [*(hooks or ()), *model.spec.hooks()]
         if strangers := [hook for hook in self._hooks if not isinstance(hook, SessionRunHook)]:
             raise TypeError(f"Hooks must be SessionRunHooks, and {strangers[0]!r} is not.")
+        for kind, remedy in _SESSION_HOOKS.items():
+            if any(isinstance(hook, kind) for hook in self._hooks):
+                raise InputError(f"{kind.__name__} needs a real session, and is not supported. {remedy}")
         self._step = step
         self._context = tf.compat.v1.train.SessionRunContext(original_args=None, session=step)
+        version = model.graph.version
         with model.graph.as_default():
             for hook in self._hooks:
                 hook.begin()
+        if model.graph.version != version:
+            model.order_updates(model.graph)
         for hook in self._hooks:
             hook.after_create_session(step, None)
 

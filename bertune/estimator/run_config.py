@@ -1,5 +1,6 @@
 """How an estimator saves, logs and spreads its work."""
 
+import copy
 import dataclasses
 import enum
 import math
@@ -9,6 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from bertune import storage
+from bertune.errors import InputError
 
 _DEFAULT_SAVE_SECS = 600
 _SECONDS_IN = {"s": 1, "m": 60, "h": 3600}
@@ -21,22 +23,34 @@ class InputPipelineConfig(enum.IntEnum):
     PER_HOST_V1 = 2
     PER_HOST_V2 = 3
     BROADCAST = 4
+    SLICED = 5
 
 
 @dataclasses.dataclass(frozen=True)
 class TPUConfig:
-    """Settings for a TPU. `iterations_per_loop`, a count or a time such as `"5s"`, also holds with `jit_compile`."""
+    """Settings for a TPU. `iterations_per_loop`, a count or a time such as `"5s"`, also holds with `jit_compile`.
+
+    The fields from `per_host_input_for_training` on tuned the original's queues and servers, and change no result here.
+    """
 
     iterations_per_loop: int | str = 2
     num_shards: int | None = None
     num_cores_per_replica: int | None = None
     per_host_input_for_training: bool | InputPipelineConfig = True
+    tpu_job_name: str | None = None
+    initial_infeed_sleep_secs: float | None = None
+    input_partition_dims: None = None
+    eval_training_input_configuration: InputPipelineConfig = InputPipelineConfig.PER_HOST_V1
+    experimental_host_call_every_n_steps: int = 1
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[1-9]\d*[smh]?", str(self.iterations_per_loop)):
             raise ValueError(f"iterations_per_loop must be at least 1, or like '5s', not {self.iterations_per_loop!r}.")
-        if self.num_cores_per_replica not in (None, 1):
-            raise ValueError("num_cores_per_replica: splitting one replica across cores is not supported.")
+        if self.num_cores_per_replica not in (None, 1) or self.input_partition_dims is not None:
+            raise InputError(
+                "Splitting one replica across cores is not supported. "
+                "Leave out num_cores_per_replica and input_partition_dims."
+            )
 
     def loop_limits(self) -> tuple[float, float]:
         """The most steps, and the most seconds, in one call."""
@@ -58,13 +72,20 @@ class RunConfig:
     save_summary_steps: int | None = 100
     save_checkpoints_steps: int | None = _NOT_GIVEN
     save_checkpoints_secs: float | None = _NOT_GIVEN
-    _: dataclasses.KW_ONLY
+    session_config: Any = None
     keep_checkpoint_max: int | None = 5
     keep_checkpoint_every_n_hours: float = 10000
     log_step_count_steps: int | None = 100
-    save_initial_checkpoint: bool = True
     train_distribute: tf.distribute.Strategy | None = None
+    device_fn: None = None
+    protocol: str | None = None
     eval_distribute: tf.distribute.Strategy | None = None
+    experimental_distribute: None = None
+    experimental_max_worker_delay_secs: float | None = None
+    session_creation_timeout_secs: float = 7200
+    checkpoint_save_graph_def: bool = True
+    _: dataclasses.KW_ONLY
+    save_initial_checkpoint: bool = True
     jit_compile: bool = False
     overlap_predictions: bool = False
     overlap_batches_ahead: int = 3
@@ -83,6 +104,11 @@ class RunConfig:
             object.__setattr__(self, "save_checkpoints_steps", None)
         if self.save_checkpoints_steps is not None and self.save_checkpoints_secs is not None:
             raise ValueError("Set save_checkpoints_steps or save_checkpoints_secs, not both.")
+        if self.device_fn or self.experimental_distribute or self.protocol not in (None, "grpc"):
+            raise InputError(
+                "device_fn, experimental_distribute and a protocol other than grpc are not supported. "
+                "Leave them out, and choose devices with train_distribute."
+            )
         if self.master is not None and self.cluster is not None:
             raise ValueError("Set master or cluster, not both.")
         for name in ("gradient_accumulation_steps", "overlap_batches_ahead"):
@@ -95,6 +121,12 @@ class RunConfig:
         for name in ("save_summary_steps", "save_checkpoints_steps", "save_checkpoints_secs", "keep_checkpoint_max"):
             if (getattr(self, name) or 0) < 0:
                 raise ValueError(f"{name} must not be negative.")
+
+    def idle_session_settings(self) -> list[str]:
+        """What `session_config` sets to no effect. Soft placement and memory's growth change no result."""
+        config = copy.deepcopy(self.session_config or tf.compat.v1.ConfigProto())
+        config.allow_soft_placement = config.gpu_options.allow_growth = False
+        return [field.name for field, value in config.ListFields() if str(value)]
 
     def replace(self, **changes: Any) -> "RunConfig":
         """A copy with `changes`. Setting one checkpoint schedule clears the other."""

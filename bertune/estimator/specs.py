@@ -1,11 +1,14 @@
 """What a `model_fn` returns."""
 
+import dataclasses
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Final
 
 import tensorflow as tf
+
+from bertune.errors import InputError
 
 # Given the trainable variables by name, assigns those it has values for and returns their names.
 WarmStartFn = Callable[[Mapping[str, tf.Variable]], Collection[str]]
@@ -20,6 +23,10 @@ class ModeKeys:
 
 
 _NEEDED = {ModeKeys.TRAIN: ("loss", "train_op"), ModeKeys.EVAL: ("loss",), ModeKeys.PREDICT: ("predictions",)}
+_REFUSED_IN_A_SCAFFOLD = {
+    "saver": "Every variable is saved, and RunConfig's keep_checkpoint_max says how many checkpoints stay.",
+    "summary_op": "Leave it out: all of the model's summaries are written.",
+}
 
 
 def invoke(function: Callable[..., Any], arguments: Sequence[Any] | Mapping[str, Any]) -> Any:
@@ -62,9 +69,13 @@ class EstimatorSpec:
                 raise ValueError(f"A metric may not be called {name!r}: evaluate reports that itself.")
             if not isinstance(metric, tuple) or len(metric) != 2:
                 raise TypeError(f"Metric {name!r} must be a (value, update_op) pair, as tf.compat.v1.metrics return.")
-        for part in ("init_op", "init_fn", "init_feed_dict", "local_init_op", "saver", "summary_op"):
+        for part, remedy in _REFUSED_IN_A_SCAFFOLD.items():
             if getattr(self.scaffold, part, None) is not None:
-                raise ValueError(f"Scaffold's {part} needs a session, and is not supported. Use warm_start_fn.")
+                raise InputError(f"Scaffold's {part} is not supported. {remedy}")
+
+    def _replace(self, **changes: Any) -> "EstimatorSpec":
+        """The original was a named tuple."""
+        return dataclasses.replace(self, **changes)
 
     def hooks(self) -> list[Any]:
         """Those for every worker."""

@@ -34,11 +34,15 @@ class TPUEstimator(Estimator):
         export_to_tpu: bool = True,
         export_to_cpu: bool = True,
         warm_start_from: storage.PathLike | WarmStartSettings | None = None,
+        embedding_config_spec: None = None,
+        export_saved_model_api_version: Any = None,
     ) -> None:
         if config is None:
             raise ValueError("TPUEstimator needs a RunConfig.")
         if batch_axis is not None:
             raise ValueError("batch_axis is not supported: batches are split along their first axis.")
+        if embedding_config_spec is not None:
+            raise InputError("embedding_config_spec is not supported. Keep the table in an ordinary variable.")
         if reserved := {"batch_size", "context"} & set(params or ()):
             raise ValueError(f"params may not hold {', '.join(sorted(reserved))}: the estimator sets it.")
         if "params" not in user_functions.argument_names(model_fn):

@@ -2,14 +2,18 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
 
 from bertune import graph_keys, storage
 from bertune.errors import InputError, listing
 from bertune.estimator import checkpoints
 from bertune.estimator.engine.model_graph import ModelGraph
+from bertune.estimator.engine.step import Step
 from bertune.estimator.specs import ModeKeys
 from bertune.storage import checkpoint_files
 
@@ -18,22 +22,38 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class WarmStartSettings:
-    """Loads the trainable variables whose names start with a match of one of the regular expressions."""
+    """Loads the trainable variables whose names start with a match of one of the regular expressions.
+
+    `var_name_to_prev_var_name` gives the checkpoint's name for those that have another there.
+    """
 
     ckpt_to_initialize_from: storage.PathLike
     vars_to_warm_start: str | Sequence[str] = ".*"
+    var_name_to_vocab_info: None = None
+    var_name_to_prev_var_name: Mapping[str, str] | None = None
+
+    def __post_init__(self) -> None:
+        if self.var_name_to_vocab_info:
+            raise InputError("var_name_to_vocab_info is not supported. Move the rows in a spec's warm_start_fn.")
 
 
 def initialize(model: ModelGraph, checkpoint: Path | None, warm_start: WarmStartSettings | None) -> None:
-    if checkpoint is not None:
+    if checkpoint is None:
+        _start_afresh(model, warm_start)
+    else:
         optional = [x.name.removesuffix(":0") for x in model.graph.get_collection(graph_keys.OPTIONAL_VARIABLES)]
         checkpoints.restore(checkpoint, model.variables, optional)
         _log.log(logging.INFO if model.spec.mode == ModeKeys.TRAIN else logging.DEBUG, "Resuming from %s.", checkpoint)
-        return
+    if (local_init_op := getattr(model.spec.scaffold, "local_init_op", None)) is not None:
+        Step(model, None, False).run(local_init_op)
+
+
+def _start_afresh(model: ModelGraph, warm_start: WarmStartSettings | None) -> None:
     trainable = model.trainable_variables()
     loaded = set(model.run_checkpoint_initializers())
     if warm_start is not None:
         loaded.update(_load(model, warm_start))
+    loaded.update(_run_scaffold(model))
     if loaded:
         new = listing(name for name in trainable if name not in loaded)
         _log.info("Warm-started %d variables. New: %s.", len(loaded), new or "none")
@@ -45,6 +65,20 @@ def initialize(model: ModelGraph, checkpoint: Path | None, warm_start: WarmStart
             f"Nothing has trained {listing(untrained, 6)}, so the results would be random. "
             "Train first, or start from a fine-tuned checkpoint that has them."
         )
+
+
+def _run_scaffold(model: ModelGraph) -> list[str]:
+    """Carries out a `Scaffold`'s `init_op` and `init_fn`, and returns the names of the variables that they changed."""
+    scaffold = model.spec.scaffold
+    if scaffold is None or (scaffold.init_op is None and scaffold.init_fn is None):
+        return []
+    session, before = Step(model, None, False), {name: tf.identity(x) for name, x in model.variables.items()}
+    with model.graph.as_default():
+        if scaffold.init_op is not None:
+            session.run(scaffold.init_op, scaffold.init_feed_dict)
+        if scaffold.init_fn is not None:
+            scaffold.init_fn(session)
+    return [name for name, x in model.variables.items() if not np.array_equal(x.numpy(), before[name])]
 
 
 def _load(model: ModelGraph, settings: WarmStartSettings) -> list[str]:
@@ -59,5 +93,10 @@ def _load(model: ModelGraph, settings: WarmStartSettings) -> list[str]:
     if not chosen:
         raise ValueError(f"vars_to_warm_start {settings.vars_to_warm_start!r} matches no trainable variable.")
     _log.info("Warm-starting from %s.", prefix)
-    checkpoints.restore(prefix, chosen)
+    renamed = settings.var_name_to_prev_var_name or {}
+    if unused := [name for name in renamed if name not in chosen]:
+        raise InputError(f"var_name_to_prev_var_name has {listing(unused)}, which is not warm-started. Check the name.")
+    checkpoints.restore(prefix, {name: variable for name, variable in chosen.items() if name not in renamed})
+    for name, previous_name in renamed.items():
+        checkpoints.restore(prefix, {previous_name: chosen[name]})
     return list(chosen)

@@ -274,3 +274,29 @@ class ServeSettings(Settings):
     port: int = setting(8000, "0 takes a free one.", 0, 65535)
     batch_size: int = setting(32, "The most records that the model reads at a time.", 1, MAX_BATCH_SIZE)
     limits: ServeLimits = ServeLimits()
+
+
+class Tf1Settings(Settings):
+    """The launcher."""
+
+    # What to run is no flag: a `script` or a `module`, and then its `arguments`.
+    script: str | None = None
+    module: str | None = None
+    arguments: tuple[str, ...] = ()
+    check_folder: Path | None = setting(
+        None, "List the names in this folder's code that are not supplied, and run nothing.", aliases=["check"]
+    )
+    packages: str | None = setting(None, "Comma-separated installed packages that are TensorFlow 1 code too.")
+    num_gpus: int | None = setting(None, "Share each training step among this many GPUs.", 1, 64)
+    num_cpu_replicas: int | None = DeviceSettings.like("num_cpu_replicas")
+    gradient_accumulation_steps: int = setting(
+        1, "Split each device's share of a step into this many parts.", 1, 65_536
+    )
+    use_xla: bool = setting(False, "Compile each step with XLA.")
+    precision: str = setting("float32", "The type that products are computed in.", choices=("float32", "bfloat16"))
+    seed: int | None = setting(None, "The tf_random_seed of a RunConfig that has none.", 0, MAX_SEED)
+    tpu: str | None = setting(None, "Prepare for a script that uses this VM's TPU, or a pod.", choices=("local", "pod"))
+
+    def check(self) -> None:
+        if sum(x is not None for x in (self.num_gpus, self.num_cpu_replicas, self.tpu)) > 1:
+            raise InputError("Give only one of --num_gpus, --num_cpu_replicas and --tpu.")

@@ -152,7 +152,7 @@ def test_arguments_are_matched_by_name_and_params_are_copied():
         (lambda: EstimatorSpec(ModeKeys.TRAIN, loss=tf.constant(1.0)), "needs train_op"),
         (lambda: EstimatorSpec(ModeKeys.EVAL, loss=tf.ones(2)), "scalar"),
         (lambda: EstimatorSpec(ModeKeys.EVAL, loss=1.0, eval_metric_ops={"loss": (1, 2)}), "may not be called"),
-        (lambda: EstimatorSpec(ModeKeys.EVAL, loss=1.0, scaffold=v1.train.Scaffold(init_fn=print)), "init_fn"),
+        (lambda: EstimatorSpec(ModeKeys.EVAL, loss=1.0, scaffold=v1.train.Scaffold(saver=object())), "saver"),
         (
             lambda: TPUEstimatorSpec("eval", loss=1.0, eval_metrics=(lambda a: {}, [])).as_estimator_spec(),
             "do not match",

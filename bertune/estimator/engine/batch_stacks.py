@@ -12,6 +12,11 @@ import tensorflow as tf
 FlatShapes = Sequence[Sequence[int]]
 
 
+def _sizes_of(shape: Any) -> Sequence[int]:
+    """In TensorFlow 1's mode, a tensor's shape holds objects and not numbers."""
+    return shape.as_list() if isinstance(shape, tf.TensorShape) else shape
+
+
 class BatchStack(NamedTuple):
     """Each field has the same leading axes, such as [steps, batches in a step].
 
@@ -49,7 +54,7 @@ class Stacker:
     @functools.cached_property
     def known(self) -> list[list[int]]:
         """The `sizes` of each shape that is known beforehand."""
-        return [self._sizes(shapes) for shapes in (self._listed if self._open else [self._shapes])]
+        return [self._sizes(shapes) for shapes in (self._listed if self._open else [[*map(_sizes_of, self._shapes)]])]
 
     def spec(self, leading: list[int | None]) -> BatchStack:
         widths = self._widths(self.known) if self.known else [None] * len(self._by_type)
@@ -65,7 +70,7 @@ class Stacker:
         def by_step(array: Any, dtype: Any) -> tf.Tensor:
             return tf.constant(np.reshape(array, [len(batches) // per_step, per_step, *np.shape(array)[1:]]), dtype)
 
-        sizes, buffers = [self._sizes([x.shape for x in batch]) for batch in batches], []
+        sizes, buffers = [self._sizes([_sizes_of(x.shape) for x in batch]) for batch in batches], []
         widths = self._widths(self.known or sizes)
         for column, (dtype, numbers) in enumerate(self._by_type.items()):
             buffer = np.full([len(batches), widths[column]], b"" if dtype == tf.string else 0, dtype.as_numpy_dtype)
@@ -102,7 +107,8 @@ class Stacker:
     @functools.cached_property
     def _open(self) -> list[tuple[int, int]]:
         """The input and the axis of each size that the model leaves open."""
-        return [(n, axis) for n, shape in enumerate(self._shapes) for axis, size in enumerate(shape) if size is None]
+        shapes = [shape.as_list() for shape in self._shapes]
+        return [(n, axis) for n, shape in enumerate(shapes) for axis, size in enumerate(shape) if size is None]
 
     def _sizes(self, shapes: FlatShapes) -> list[int]:
         lengths = [sum(math.prod(shapes[number]) for number in numbers) for numbers in self._by_type.values()]

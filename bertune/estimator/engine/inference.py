@@ -73,7 +73,7 @@ def compute_metrics(
 ) -> dict[str, Any]:
     """The spec's metrics, and `loss` as a weighted mean, which does not depend on where the batches are cut."""
     metrics = model.spec.eval_metric_ops or {}
-    updates, cut = [update for _, update in metrics.values()], model.metric_inputs
+    updates, cut = model.metric_updates, model.metric_inputs
     on_host = None
     if cut is None or is_plain(placement.strategy, placement.jit_compile):
         # A plain spec's metrics cannot be told apart from its model, and their counters are on one device.

@@ -10,12 +10,13 @@ import contextlib
 import dataclasses
 import functools
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from bertune import graph_keys, tf_internals
+from bertune.estimator.engine.ordering import ancestors, is_free_read, order_writes
 from bertune.estimator.engine.user_functions import features_and_labels
 from bertune.estimator.specs import EstimatorSpec, ModeKeys, TPUEstimatorSpec
 
@@ -42,6 +43,8 @@ class ModelGraph:
         self._names: set[str] = set()
         self._symbolic_initial_values: list[tuple[tf.Variable, tf.Tensor]] = []
         self.named: dict[str, Any] = {}
+        self.metric_updates: list[tf.Operation] = []
+        self._assigned_values: dict[tf.Operation, tf.Tensor] = {}
         self.kept_steps: dict[Any, Any] = {}
 
         def trace(*inputs: tf.Tensor) -> list[tf.Tensor]:
@@ -54,6 +57,7 @@ class ModelGraph:
                 self.global_step = tf.compat.v1.train.get_or_create_global_step()
                 self.features, labels = features_and_labels(batch)
                 self._adopt(build(self.features, labels), mode)
+            self.order_updates(tf.compat.v1.get_default_graph())
             return self._choose_results()
 
         with warnings.catch_warnings():
@@ -61,8 +65,20 @@ class ModelGraph:
             warnings.filterwarnings("ignore", "Cannot activate TF2 compatibility support")
             self._wrapped = tf.compat.v1.wrap_function(trace, flatten_batch(element_spec))
         self.graph = self._wrapped.graph
+        self._compute_initial_values()
+        if tables := self.graph.get_collection(tf.compat.v1.GraphKeys.TABLE_INITIALIZERS):
+            self.function([], tables)()
+
+    def order_updates(self, graph: tf.Graph) -> None:
+        """Call it again after adding to the graph, so that new reads see a step's starting values too."""
+        updates = [self.train_op] if self.spec.mode == ModeKeys.TRAIN else self.metric_updates
+        if updates:
+            order_writes(graph, updates, graph.get_collection(graph_keys.GRADIENTS))
+
+    def _compute_initial_values(self, but: Collection[str] = ()) -> None:
         for variable, value in self._symbolic_initial_values:
-            variable.assign(self.function([], value)())
+            if variable.name.removesuffix(":0") not in but:
+                variable.assign(self.function([], value)())
 
     def function(self, feeds: Sequence[tf.Tensor], fetches: Any) -> Any:
         """A concrete function of `feeds` that runs just what `fetches` needs."""
@@ -85,25 +101,26 @@ class ModelGraph:
     @functools.cached_property
     def _has_stray_ops(self) -> bool:
         """Whether a call of the whole graph would run an op that the results do not need."""
-        waiting = [x.op for x in self._wrapped.outputs]
-        needed = set()
-        while waiting:
-            if (op := waiting.pop()) not in needed:
-                needed.add(op)
-                waiting += [*(x.op for x in op.inputs), *op.control_inputs]
+        needed = ancestors(x.op for x in self._wrapped.outputs)
         return not all(op in needed or _is_harmless(op) for op in self.graph.get_operations())
 
     def resolve(self, fetch: Any) -> Any:
-        """Turns a name into a named output, a variable or a tensor of the graph. Anything else is returned as it is."""
+        """Turns a name into a named output, a variable, a tensor or an op, and an assignment into its new value."""
+        if isinstance(fetch, tf.Variable) and isinstance(write := getattr(fetch, "op", None), tf.Operation):
+            if write not in self._assigned_values:
+                with self.graph.as_default():
+                    self._assigned_values[write] = tf.convert_to_tensor(fetch)
+            return self._assigned_values[write]
         if not isinstance(fetch, str):
             return fetch
         for known in (self.named, self.variables):
             if (name := fetch.removesuffix(":0")) in known:
                 return known[name]
         try:
-            return self.graph.get_tensor_by_name(fetch if ":" in fetch else f"{fetch}:0")
+            found = self.graph.as_graph_element(fetch)
         except KeyError:
             raise ValueError(f"The model has no tensor or variable called {fetch!r}.") from None
+        return found.outputs[0] if isinstance(found, tf.Operation) and found.outputs else found
 
     def trainable_variables(self) -> dict[str, tf.Variable]:
         return {name: variable for name, variable in self.variables.items() if variable.trainable}
@@ -113,6 +130,8 @@ class ModelGraph:
         initializers = {name: v.initializer for name, v in self.variables.items() if v.initializer is not None}
         if initializers:
             self.function([], list(initializers.values()))()
+            # A variable that starts as a copy of another must get what the checkpoint gave to that one.
+            self._compute_initial_values(but=initializers)
         return list(initializers)
 
     def _adopt(self, spec: Any, mode: str) -> None:
@@ -133,8 +152,9 @@ class ModelGraph:
             weight = _batch_size(self.inputs) if spec.loss_weight is None else spec.loss_weight
             self.named["loss_weight"] = tf.cast(weight, tf.float32)
         if mode == ModeKeys.TRAIN:
-            # A train_op may be a variable, a tensor or several; only its effect is wanted.
-            self.train_op = tf.group([getattr(part, "op", part) for part in tf.nest.flatten(spec.train_op)])
+            self.train_op = _effect_of(spec.train_op)
+        if mode == ModeKeys.EVAL:
+            self.metric_updates = [_effect_of(update) for _, update in (spec.eval_metric_ops or {}).values()]
         for rate in tf.compat.v1.get_collection(graph_keys.LEARNING_RATE)[:1]:
             self.named["learning_rate"] = rate
 
@@ -166,12 +186,18 @@ class ModelGraph:
         is_symbolic = tf.is_symbolic_tensor(value)
         with tf.init_scope(), tf.device("CPU:0") if self._on_host else contextlib.nullcontext():
             stand_in = tf.zeros(value.shape, value.dtype) if is_symbolic else value
-            variable = next_creator(**{**arguments, "name": name, "initial_value": stand_in})
+            # A recurrent layer asks for a cached read, which outside the graph would never change.
+            variable = next_creator(**{**arguments, "name": name, "initial_value": stand_in, "caching_device": None})
         if is_symbolic:
             self._symbolic_initial_values.append((variable, value))
         if tf.compat.v1.GraphKeys.LOCAL_VARIABLES not in (arguments.get("collections") or ()):
             self.variables[variable.name.removesuffix(":0")] = variable
         return variable
+
+
+def _effect_of(update: Any) -> tf.Operation:
+    """An update may be an op, an assignment, a tensor or several."""
+    return tf.group([getattr(part, "op", part) for part in tf.nest.flatten(update)])
 
 
 def _batch_size(inputs: Iterable[tf.Tensor]) -> Any:
@@ -182,5 +208,5 @@ def _is_harmless(op: tf.Operation) -> bool:
     """TensorFlow drops an op that nothing needs, unless it has a side effect or asks for a device."""
     # A read counts as stateful, so it runs, and so would whatever it waits for.
     if op.type == "ReadVariableOp":
-        return not op.control_inputs and op.inputs[0].op.type == "Placeholder"
+        return is_free_read(op)
     return not (op.device or op.op_def.is_stateful)

@@ -1,5 +1,7 @@
 """Writes a traced model as a SavedModel, which loads without bertune."""
 
+import contextlib
+import itertools
 import shutil
 import time
 from collections.abc import Mapping
@@ -8,7 +10,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from bertune import storage
+from bertune import storage, tf_internals
 from bertune.estimator.engine.model_graph import ModelGraph
 from bertune.estimator.export import PredictOutput
 from bertune.storage.checkpoint_files import EXTRA_ASSETS
@@ -16,6 +18,7 @@ from bertune.storage.checkpoint_files import EXTRA_ASSETS
 DEFAULT_SIGNATURE = "serving_default"
 
 _GRAPH_FILE = "saved_model.pb"
+_KEY_TYPES = (tf.string, tf.int64, tf.int32)
 
 # Its inputs and its outputs, by name.
 Signature = tuple[Mapping[str, tf.Tensor], Mapping[str, tf.Tensor]]
@@ -24,15 +27,48 @@ Signature = tuple[Mapping[str, tf.Tensor], Mapping[str, tf.Tensor]]
 def write_saved_model(model: ModelGraph, signatures: Mapping[str, Signature], folder: Path) -> None:
     root = tf.Module()
     root.weights = dict(model.variables)
-    tf.saved_model.save(root, str(folder), {name: _callable(model, *own) for name, own in signatures.items()})
+    root.counters = [x for x in model.graph.variables if x.name.removesuffix(":0") not in model.variables]
+    tables = _table_copies(model)
+    root.tables = list(tables.values())
+    functions = {name: _callable(model, *own, tables) for name, own in signatures.items()}
+    tf.saved_model.save(root, str(folder), functions)
 
 
-def _callable(model: ModelGraph, inputs: Mapping[str, tf.Tensor], outputs: Mapping[str, tf.Tensor]) -> Any:
+def _table_copies(model: ModelGraph) -> dict[int, Any]:
+    """A copy of each lookup table that the model made, by its handle's id. It holds its entries, and needs no file."""
+    copies = {}
+    variables = {id(variable.handle) for variable in model.graph.variables}
+    for handle, _ in tf_internals.captured_tensors(model.graph):
+        if handle.dtype == tf.resource and id(handle) not in variables:
+            keys, values = _entries(handle)
+            # Each look-up in the graph brings its own default value.
+            unused_default = tf.zeros([], values.dtype)
+            entries = tf.lookup.KeyValueTensorInitializer(keys, values)
+            copies[id(handle)] = tf.lookup.StaticHashTable(entries, unused_default)
+    return copies
+
+
+def _entries(table_handle: tf.Tensor) -> Any:
+    """A handle does not tell its table's types. A look-up refuses wrong ones, where an export would crash."""
+    for key_type, value_type in itertools.product(_KEY_TYPES, [*_KEY_TYPES, tf.float32, tf.float64, tf.bool]):
+        with contextlib.suppress(tf.errors.InvalidArgumentError):
+            no_keys, default = tf.zeros([0], key_type), tf.zeros([], value_type)
+            tf.raw_ops.LookupTableFindV2(table_handle=table_handle, keys=no_keys, default_value=default)
+            return tf.raw_ops.LookupTableExportV2(table_handle=table_handle, Tkeys=key_type, Tvalues=value_type)
+    raise ValueError("The model uses a resource that is neither a variable nor a lookup table, and cannot be exported.")
+
+
+def _callable(
+    model: ModelGraph, inputs: Mapping[str, tf.Tensor], outputs: Mapping[str, tf.Tensor], tables: Mapping[int, Any]
+) -> Any:
     with model.graph.as_default():
         function = model.function(list(inputs.values()), {name: tf.identity(x) for name, x in outputs.items()})
 
     def serve(*tensors: tf.Tensor) -> Any:
-        return function(*tensors)
+        with tf_internals.captures_replaced(
+            function, lambda x: tables[id(x)].resource_handle if id(x) in tables else x
+        ):
+            return function(*tensors)
 
     specs = [tf.TensorSpec(x.shape, x.dtype, name) for name, x in inputs.items()]
     return tf.function(serve, autograph=False).get_concrete_function(*specs)

@@ -1,6 +1,6 @@
 """Runs a model's graph on batches, with whatever else hooks ask for."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -34,20 +34,28 @@ class Step:
         self.graph = model.graph
         self.replicas = Replicas(model, strategy, jit_compile)
         self._functions: dict[tuple[str, ...], Any] = {}
-        self._constants: dict[str, Any] = {}
+        self._side_functions: dict[tuple[str | None, ...], Any] = {}
 
-    def run(self, fetches: Any) -> Any:
-        """Evaluates variables, and tensors that do not depend on the input."""
-        return tf.nest.map_structure(self._evaluate, fetches)
+    def run(self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None) -> Any:
+        """Evaluates variables, and runs tensors and ops that do not depend on the input."""
+        needed = {
+            x.name: x for x in map(self.model.resolve, tf.nest.flatten(fetches)) if not isinstance(x, tf.Variable)
+        }
+        # The caller may be adding to the graph, as a Scaffold's init_fn does.
+        with tf.init_scope():
+            return self._answer(fetches, self._evaluate(needed, feed_dict or {}) if needed else {})
 
-    def _evaluate(self, fetch: Any) -> Any:
-        fetch = self.model.resolve(fetch)
-        if isinstance(fetch, tf.Variable):
-            return self.replicas.read(fetch)
-        if fetch.name not in self._constants:
-            self._constants[fetch.name] = self.model.function([], fetch)
+    def _evaluate(self, fetches: dict[str, Any], feed_dict: Mapping[Any, Any]) -> Fetched:
+        feeds = [self.model.resolve(x) for x in feed_dict]
+        key = (*fetches, None, *(x.name for x in feeds))
+        if key not in self._side_functions:
+            self._side_functions[key] = self.model.function(feeds, fetches)
+        values = [tf.constant(value, x.dtype) for x, value in zip(feeds, feed_dict.values(), strict=True)]
         self.replicas.settle()
-        return to_numpy(self._constants[fetch.name]())
+        fetched: Fetched = to_numpy(self._side_functions[key](*values))
+        # It may have assigned a variable.
+        self.replicas.refresh()
+        return fetched
 
     def _extras(self, requests: Any) -> dict[str, tf.Tensor]:
         # Each set of extra tensors costs a graph of its own, so the named outputs are always fetched.

@@ -112,7 +112,7 @@ class TrainStep(Step):
                     with replicas.on_host(replica):
                         shares.append(stack.at(number))
                 fetched = replicas.run(replica_step, shares)[0]
-                is_now = tf.range(steps) == number
+                is_now = tf.equal(tf.range(steps), number)
                 trace = {
                     name: tf.where(is_now, tf.cast(fetched[key], tf.float32), trace[name])
                     for name, key in self._traced.items()
@@ -176,7 +176,9 @@ class TrainStep(Step):
 
 
 def _blank(like: tf.Tensor) -> tf.Tensor:
-    return tf.zeros([1 if size is None else size for size in like.shape] if like.shape.rank else [], like.dtype)
+    return tf.zeros(
+        [1 if size is None else size for size in like.shape.as_list()] if like.shape.rank else [], like.dtype
+    )
 
 
 def _repeat(count: Any, body: Callable[..., Any], extras: dict[str, tf.Tensor], state: Any) -> tuple[Fetched, Any]:

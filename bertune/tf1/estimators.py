@@ -1,0 +1,168 @@
+"""The Estimators that old scripts get: ours, called from graph mode, with the launcher's devices."""
+
+import functools
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from bertune import estimator as modern
+from bertune import storage, tf_internals
+from bertune.errors import InputError
+from bertune.estimator import ModeKeys, devices, history
+from bertune.estimator.engine import user_functions
+from bertune.estimator.hooks import Timer
+from bertune.tf1 import gradients, inputs, launch, variables
+
+_log = logging.getLogger(__name__)
+
+
+def _eagerly(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A script runs in graph mode, and the engine needs eager execution."""
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **options: Any) -> Any:
+        with tf_internals.eager_execution():
+            return function(*arguments, **options)
+
+    return call
+
+
+class Estimator(modern.Estimator):
+    @_eagerly
+    def __init__(
+        self,
+        model_fn: Callable[..., Any],
+        model_dir: storage.PathLike | None = None,
+        config: modern.RunConfig | None = None,
+        params: Any = None,
+        warm_start_from: Any = None,
+    ) -> None:
+        super().__init__(model_fn, model_dir, _as_launched(config or modern.RunConfig()), params, warm_start_from)
+        if (shares := self._shares(ModeKeys.TRAIN)) > 1 and not isinstance(self, modern.TPUEstimator):
+            _log.warning(
+                "A step takes %d of input_fn's batches. Divide its batch size by that to train as before.", shares
+            )
+
+    @_eagerly
+    def train(
+        self,
+        input_fn: Callable[..., Any],
+        hooks: Sequence[Any] | None = None,
+        steps: int | None = None,
+        max_steps: int | None = None,
+        saving_listeners: Sequence[Any] | None = None,
+    ) -> Any:
+        hooks = [*(hooks or ()), _ProgressHook(steps, max_steps)]
+        listeners = [_MetaFileWriter(self.model_dir), *(saving_listeners or ())]
+        return super().train(input_fn, hooks, steps, max_steps, listeners)
+
+    evaluate = _eagerly(modern.Estimator.evaluate)
+
+    def predict(self, *arguments: Any, **options: Any) -> Iterator[Any]:
+        # The caller's code runs between the rows, in graph mode.
+        next_row = _eagerly(functools.partial(next, super().predict(*arguments, **options), None))
+        while (row := next_row()) is not None:
+            yield row
+
+    @_eagerly
+    def export_saved_model(self, *arguments: Any, **options: Any) -> Any:
+        """Returns bytes, which scripts decode."""
+        return super().export_saved_model(*arguments, **options).encode()
+
+    def _call_input_fn(self, input_fn: Callable[..., Any], offered: Mapping[str, Any]) -> Any:
+        return inputs.feed_of(lambda: user_functions.call_by_name(input_fn, offered), self.config.tf_random_seed)
+
+    def _call_model_fn(self, offered: Mapping[str, Any]) -> Any:
+        is_cut = offered["mode"] == ModeKeys.TRAIN and self._shares(ModeKeys.TRAIN) > 1
+        if is_cut:
+            gradients.start_marking()
+        with variables.as_in_a_graph():
+            spec = super()._call_model_fn(offered)
+        if is_cut and hasattr(spec, "train_op"):
+            gradients.check_divisible(spec.train_op, (offered["features"], offered["labels"]))
+        return spec
+
+
+class TPUEstimator(modern.TPUEstimator, Estimator):
+    __init__ = _eagerly(modern.TPUEstimator.__init__)
+
+
+train_and_evaluate = _eagerly(modern.train_and_evaluate)
+
+
+def _as_launched(config: modern.RunConfig) -> modern.RunConfig:
+    settings = launch.settings
+    return config.replace(
+        train_distribute=config.train_distribute or _strategy(settings.num_gpus, settings.num_cpu_replicas),
+        jit_compile=config.jit_compile or settings.use_xla,
+        gradient_accumulation_steps=max(config.gradient_accumulation_steps, settings.gradient_accumulation_steps),
+        tf_random_seed=settings.seed if config.tf_random_seed is None else config.tf_random_seed,
+    )
+
+
+@functools.cache
+def _strategy(gpus: int | None, cpu_replicas: int | None) -> Any:
+    if gpus and gpus > (visible := len(tf.config.get_visible_devices("GPU"))):
+        raise InputError(f"--num_gpus is {gpus}, and TensorFlow sees {visible}. Lower it, or see docs/devices.md.")
+    if gpus and gpus > 1:
+        return tf.distribute.MirroredStrategy([f"GPU:{number}" for number in range(gpus)])
+    return devices.cpu_strategy(cpu_replicas) if cpu_replicas else None
+
+
+class _ProgressHook(modern.SessionRunHook):
+    def __init__(self, steps: int | None, max_steps: int | None) -> None:
+        self._steps, self._max_steps = steps, max_steps
+
+    def after_create_session(self, session: Any, coord: Any) -> None:
+        self._step = int(session.run("global_step"))
+        launch.progress.start(
+            "Training", "steps", self._step + self._steps if self._steps else self._max_steps, self._step
+        )
+
+    def before_run(self, run_context: Any) -> Any:
+        return modern.SessionRunArgs(("global_step", "loss"))
+
+    def after_run(self, run_context: Any, run_values: Any) -> None:
+        step, loss = run_values.results
+        launch.progress.advance(int(step) - self._step, float(loss))
+        self._step = int(step)
+
+    def end(self, session: Any) -> None:
+        launch.progress.finish()
+
+
+class _MetaFileWriter(modern.CheckpointSaverListener):
+    """Scripts that keep their best checkpoint copy, rename and delete its `.meta` file, and fail without one."""
+
+    def __init__(self, model_dir: str) -> None:
+        self._folder = storage.mapped_path(model_dir)
+
+    def before_save(self, session: Any, global_step_value: int) -> None:
+        storage.write_lines(self._folder / f"model.ckpt-{global_step_value}.meta", [])
+
+
+class _StoppingHook(modern.SessionRunHook):
+    def __init__(self, should_stop: Callable[[], bool], timer: Timer) -> None:
+        self._should_stop, self._timer = should_stop, timer
+
+    def after_run(self, run_context: Any, run_values: Any) -> None:
+        if self._timer.is_due(step := int(run_context.session.run("global_step"))):
+            self._timer.reset(step)
+            if self._should_stop():
+                run_context.request_stop()
+
+
+def make_early_stopping_hook(
+    estimator: Estimator,
+    should_stop_fn: Callable[[], bool],
+    run_every_secs: float | None = 60,
+    run_every_steps: int | None = None,
+) -> Any:
+    return _StoppingHook(should_stop_fn, Timer(run_every_steps, run_every_secs))
+
+
+def read_eval_metrics(eval_dir: str) -> dict[int, dict[str, float]]:
+    """The metrics of each evaluated step."""
+    return {entry.pop("global_step"): entry for entry in history.read_history(storage.mapped_path(eval_dir))}

@@ -1,0 +1,155 @@
+"""Where each name of TensorFlow 1.15 comes from, and what to use for those that are not supplied."""
+
+import importlib.util
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from bertune import estimator, tf_internals
+from bertune.errors import InputError
+from bertune.tf1 import contrib, crf, estimators, gradients, inputs, precision, summary
+from bertune.tf1.hparams import HParams
+from bertune.tf1.namespace import Namespace, Source
+
+v1 = tf.compat.v1
+
+_VERSION = "1.15.5"
+_USE_THE_FLAG = "Leave the strategy out, and pass the launcher --num_gpus."
+_USE_LSTM_CELL = "Use tf.contrib.rnn.LSTMCell with tf.nn.bidirectional_dynamic_rnn."
+_REMEDIES = {
+    "tf": "tf.compat.v1 has no such name either.",
+    "tf.estimator": "docs/estimator.md lists what there is. Write a model_fn in the place of a ready-made Estimator.",
+    "tf.estimator.experimental.InMemoryEvaluatorHook": "Use tf.estimator.train_and_evaluate.",
+    "tf.estimator.inputs.pandas_input_fn": "Use numpy_input_fn on the frame's columns.",
+    "tf.contrib": "Look for its successor in tf.compat.v1 or tf_slim, or copy it from TensorFlow 1.15's source.",
+    "tf.contrib.compiler": "Leave it out, and pass the launcher --use_xla.",
+    "tf.contrib.cudnn_rnn": _USE_LSTM_CELL,
+    "tf.contrib.distribute": _USE_THE_FLAG,
+    "tf.contrib.distributions": "Use tf.distributions.",
+    "tf.contrib.eager": "Use TensorFlow 2 as it is, without the launcher.",
+    "tf.contrib.estimator.TowerOptimizer": _USE_THE_FLAG,
+    "tf.contrib.estimator.replicate_model_fn": _USE_THE_FLAG,
+    "tf.contrib.learn": "Use tf.estimator.",
+    "tf.contrib.lite": "Use tf.lite.",
+    "tf.contrib.mixed_precision": "Leave the loss scale out, and pass the launcher --precision=bfloat16.",
+    "tf.contrib.opt": "Use an optimizer of tf.train, or the AdamWeightDecayOptimizer in BERT's optimization.py.",
+    "tf.contrib.rnn.LSTMBlockFusedCell": _USE_LSTM_CELL,
+    "tf.contrib.rnn.TimeReversedFusedRNN": _USE_LSTM_CELL,
+    "tf.contrib.seq2seq": "Of this package, only sequence_loss is here. Write the decoder with tf.while_loop.",
+    "tf.contrib.tpu": "Leave it out, or use tf.tpu. The Estimator itself shares the work among cores.",
+    "tensorflow_hub": "TF Hub's TensorFlow 1 modules cannot be loaded. Pass the model's checkpoint as init_checkpoint.",
+}
+
+
+class MissingModuleError(ImportError):
+    """An import of what is not supplied. Python allows no error that is both this and an `AttributeError`."""
+
+
+def _picked(source: Any, names: str) -> dict[str, Any]:
+    return {name: getattr(source, name) for name in names.split()}
+
+
+def _offered(module: Any) -> dict[str, Any]:
+    return {name: getattr(module, name) for name in module.__all__}
+
+
+def _stay_as_it_is() -> None:
+    """The switch that a script asks for is set already, and an Estimator at work needs it left alone."""
+
+
+def _import_meta_graph(meta_graph_or_file: Any, *arguments: Any, **options: Any) -> Any:
+    if isinstance(meta_graph_or_file, str) and not tf.io.gfile.stat(meta_graph_or_file).length:
+        raise InputError(
+            f"{meta_graph_or_file}: is empty, since an Estimator has no session graph to save. "
+            "Build the model and restore it with tf.train.Saver, or use export_saved_model."
+        )
+    return v1.train.import_meta_graph(meta_graph_or_file, *arguments, **options)
+
+
+def _table() -> dict[str, Sequence[Source]]:
+    """The first source that has a name gives it."""
+    tpu = _picked(estimator, "TPUEstimatorSpec RunConfig TPUConfig InputPipelineConfig")
+    tpu |= {"TPUEstimator": estimators.TPUEstimator}
+    cross_shard = {"CrossShardOptimizer": gradients.cross_shard_optimizer}
+    stopping = {name: x for name, x in _offered(estimator).items() if name.startswith("stop_if_")}
+    stopping |= _picked(estimators, "make_early_stopping_hook read_eval_metrics")
+    hooks = {name: getattr(v1.train, name) for name in dir(v1.train) if name.endswith(("Hook", "Timer"))}
+    hooks |= _picked(estimator, "LoggingTensorHook")
+    table: dict[str, Sequence[Source]] = {
+        "": [
+            dict.fromkeys(["__version__", "VERSION"], _VERSION),
+            dict.fromkeys(["disable_v2_behavior", "disable_eager_execution"], _stay_as_it_is),
+            {"gradients": gradients.gradients},
+            _picked(precision, "matmul einsum tensordot"),
+            v1,
+        ],
+        "version": [{"VERSION": _VERSION}, v1.version],
+        "linalg": [_picked(precision, "matmul einsum tensordot"), v1.linalg],
+        "keras": [tf_internals.KERAS_1],
+        "layers": [{"dense": precision.dense}, tf_internals.LAYERS_1],
+        "nn.rnn_cell": [tf_internals.RNN_CELLS_1],
+        "train": [gradients.OPTIMIZERS, hooks, {"import_meta_graph": _import_meta_graph}, v1.train],
+        "tpu": [cross_shard, v1.tpu],
+        "estimator": [_picked(estimators, "Estimator train_and_evaluate"), tpu, hooks, _offered(estimator)],
+        "estimator.experimental": [stopping],
+        "estimator.export": [_offered(estimator.export)],
+        "estimator.inputs": [_picked(inputs, "numpy_input_fn")],
+        "estimator.tpu": [tpu],
+        "contrib": [],
+        "contrib.cluster_resolver": [v1.distribute.cluster_resolver],
+        "contrib.crf": [_offered(crf)],
+        "contrib.data": [v1.data.experimental],
+        "contrib.estimator": [stopping],
+        "contrib.framework": [
+            _picked(v1, "nest argsort sort is_tensor"),
+            _picked(v1.train, "list_variables load_checkpoint load_variable init_from_checkpoint"),
+            "tf_slim",
+        ],
+        "contrib.layers": ["tf_slim.layers"],
+        "contrib.layers.layers": ["tf_slim.layers"],
+        "contrib.lookup": [contrib.LOOKUP, tf_internals.LOOKUP_1],
+        "contrib.losses": ["tf_slim.losses"],
+        "contrib.metrics": [_picked(contrib, "streaming_concat"), "tf_slim.metrics"],
+        "contrib.predictor": [{"from_saved_model": contrib.SavedModelPredictor}],
+        "contrib.rnn": [
+            _picked(contrib, "LSTMBlockCell stack_bidirectional_dynamic_rnn"),
+            _picked(v1.nn, "static_rnn static_bidirectional_rnn"),
+            tf_internals.RNN_CELLS_1,
+        ],
+        "contrib.seq2seq": [_picked(contrib, "sequence_loss")],
+        "contrib.slim": ["tf_slim"],
+        "contrib.slim.metrics": [_picked(contrib, "streaming_concat"), "tf_slim.metrics"],
+        "contrib.summary": [_offered(summary)],
+        "contrib.tpu": [tpu, cross_shard, _picked(v1.tpu, "bfloat16_scope")],
+        "contrib.training": [{"HParams": HParams}, _picked(v1.train, "checkpoints_iterator")],
+    }
+    return {f"tensorflow.{name}".rstrip("."): sources for name, sources in table.items()} | {"tensorflow_hub": []}
+
+
+def is_replaced(module_name: str) -> bool:
+    """TensorFlow's inner packages are not. TF Hub is where it is absent, since scripts import it and never use it."""
+    package, _, inner = tf_internals.without_estimator_folder(module_name).partition(".")
+    if package == "tensorflow_hub":
+        return importlib.util.find_spec(package) is None
+    return package == "tensorflow" and inner.partition(".")[0] not in tf_internals.INNER_PACKAGES
+
+
+class StandIns:
+    """The modules that the user's code gets."""
+
+    def __init__(self) -> None:
+        tf_internals.mend_slim()
+        table = _table()
+        self._packages = {name: Namespace(name, table, _REMEDIES) for name in ("tensorflow", "tensorflow_hub")}
+        root = self._packages["tensorflow"]
+        root.compat.v1 = root
+
+    def find(self, dotted_name: str) -> Any:
+        """Stops at the first part that is no module."""
+        package, *parts = tf_internals.without_estimator_folder(dotted_name).split(".")
+        found = self._packages[package]
+        for part in parts:
+            if isinstance(found, Namespace):
+                found = getattr(found, part)
+        return found

@@ -1,0 +1,83 @@
+"""A module that draws its names from others, and explains the ones that it lacks."""
+
+import inspect
+import pkgutil
+from collections.abc import Mapping, Sequence
+from types import ModuleType
+from typing import Any
+
+from bertune.errors import InputError, did_you_mean
+
+# A module, its dotted name for importing on first use, or single values by name.
+Source = ModuleType | str | Mapping[str, Any]
+
+# The files and folders inside a package of TensorFlow 1, from which scripts import what the package itself offers.
+_INNER_MODULES = frozenset(
+    "python ops layers tpu tpu_config tpu_estimator tpu_optimizer rnn rnn_cell core_rnn_cell crf framework "  # noqa: SIM905
+    "training hparam slim estimator model_fn run_config exporter early_stopping".split()
+)
+
+
+class MissingNameError(InputError, AttributeError):
+    """It is an `AttributeError` too, so that a script's `hasattr` works. `problem` is the message without its place."""
+
+    def __init__(self, problem: str) -> None:
+        super().__init__(f"{_users_place()}{problem}")
+        self.problem = problem
+
+
+def _users_place() -> str:
+    frame = inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").startswith("bertune."):
+        frame = frame.f_back
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}: " if frame else ""
+
+
+class Namespace(ModuleType):
+    """`table` has the sources of each dotted name, and `remedies` the advice for each name or package that is lacking.
+
+    A module that a source gives is wrapped in its turn, so nothing that a script assigns reaches the real one.
+    """
+
+    def __init__(
+        self, name: str, table: Mapping[str, Sequence[Source]], remedies: Mapping[str, str], real: Any = None
+    ) -> None:
+        super().__init__(name)
+        self.__table, self.__remedies = table, remedies
+        self.__sources = table.get(name, [real])
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "__all__":
+            return [own for own in dir(self) if not own.startswith("_")]
+        path, real = f"{self.__name__}.{name}", None
+        if path not in self.__table:
+            real = self.__find(name)
+            if real is self or not isinstance(real, ModuleType):
+                return real
+        setattr(self, name, Namespace(path, self.__table, self.__remedies, real))
+        return getattr(self, name)
+
+    def __dir__(self) -> list[str]:
+        children = [path.rpartition(".")[2] for path in self.__table if path.rpartition(".")[0] == self.__name__]
+        offered = [own if isinstance(own, Mapping) else dir(own) for own in map(_imported, self.__sources)]
+        return sorted({*children, *(name for names in offered for name in names)})
+
+    def __find(self, name: str) -> Any:
+        for source in map(_imported, self.__sources):
+            if isinstance(source, Mapping) and name in source:
+                return source[name]
+            if not isinstance(source, Mapping) and hasattr(source, name):
+                return getattr(source, name)
+        if name in _INNER_MODULES and self.__name__.startswith(("tensorflow.contrib.", "tensorflow.estimator")):
+            return self
+        if name.startswith("__"):
+            raise AttributeError(name)
+        spelling = f"{self.__name__}.{name}".replace("tensorflow.", "tf.", 1)
+        known = max((x for x in self.__remedies if f"{spelling}.".startswith(f"{x}.")), key=len, default="")
+        advice = self.__remedies.get(known, "")
+        guess = "" if known == spelling else did_you_mean(name, dir(self))
+        raise MissingNameError(f"{spelling} is not supplied.{guess} {advice}".rstrip())
+
+
+def _imported(source: Source) -> Any:
+    return pkgutil.resolve_name(source) if isinstance(source, str) else source
