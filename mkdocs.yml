@@ -40,6 +40,7 @@ nav:
       - tpu.md
   - Moving over:
       - from-bert.md
+      - tf1.md
       - processors.md
       - estimator.md
   - Reference:

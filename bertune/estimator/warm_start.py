@@ -32,6 +32,9 @@ class WarmStartSettings:
     var_name_to_vocab_info: None = None
     var_name_to_prev_var_name: Mapping[str, str] | None = None
 
+    def candidates(self, model: ModelGraph) -> Mapping[str, tf.Variable]:
+        return model.trainable_variables()
+
     def __post_init__(self) -> None:
         if self.var_name_to_vocab_info:
             raise InputError("var_name_to_vocab_info is not supported. Move the rows in a spec's warm_start_fn.")
@@ -89,7 +92,7 @@ def _load(model: ModelGraph, settings: WarmStartSettings) -> list[str]:
     rules = (
         [settings.vars_to_warm_start] if isinstance(settings.vars_to_warm_start, str) else settings.vars_to_warm_start
     )
-    chosen = {n: v for n, v in model.trainable_variables().items() if any(re.match(rule, n) for rule in rules)}
+    chosen = {n: v for n, v in settings.candidates(model).items() if any(re.match(rule, n) for rule in rules)}
     if not chosen:
         raise ValueError(f"vars_to_warm_start {settings.vars_to_warm_start!r} matches no trainable variable.")
     _log.info("Warm-starting from %s.", prefix)

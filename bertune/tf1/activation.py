@@ -97,5 +97,5 @@ def _tidy_logs() -> None:
 
 
 def _is_news(record: logging.LogRecord) -> bool:
-    """That an old name is deprecated is no news to someone who runs an old script."""
-    return "deprecated" not in str(record.msg)
+    """An old name's deprecation is no news here. Nor is it that a summary writer cannot draw eager variables."""
+    return not any(words in str(record.msg) for words in ("deprecated", "Issue encountered when serializing"))

@@ -89,6 +89,12 @@ class TPUEstimator(modern.TPUEstimator, Estimator):
     __init__ = _eagerly(modern.TPUEstimator.__init__)
 
 
+class WarmStartSettings(modern.WarmStartSettings):
+    def candidates(self, model: Any) -> Mapping[str, Any]:
+        """A list of expressions was matched against all variables, such as batch norm's averages."""
+        return super().candidates(model) if isinstance(self.vars_to_warm_start, str) else model.variables
+
+
 train_and_evaluate = _eagerly(modern.train_and_evaluate)
 
 

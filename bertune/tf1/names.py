@@ -91,7 +91,12 @@ def _table() -> dict[str, Sequence[Source]]:
         "nn.rnn_cell": [tf_internals.RNN_CELLS_1],
         "train": [gradients.OPTIMIZERS, hooks, {"import_meta_graph": _import_meta_graph}, v1.train],
         "tpu": [cross_shard, v1.tpu],
-        "estimator": [_picked(estimators, "Estimator train_and_evaluate"), tpu, hooks, _offered(estimator)],
+        "estimator": [
+            _picked(estimators, "Estimator WarmStartSettings train_and_evaluate"),
+            tpu,
+            hooks,
+            _offered(estimator),
+        ],
         "estimator.experimental": [stopping],
         "estimator.export": [_offered(estimator.export)],
         "estimator.inputs": [_picked(inputs, "numpy_input_fn")],

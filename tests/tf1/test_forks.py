@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
+from bertune import tf_internals
 from bertune.errors import InputError
+from bertune.estimator.engine.train_step import TrainStep
 from tests import support
 from tests.estimator.models import Collect, X, Y, saved_steps
 
@@ -115,7 +117,9 @@ def test_batch_norm_moves_its_averages_once_a_step(activate, supplier, replicas)
 
     estimator = tf.estimator.Estimator(regression(tf, network)).train(rows(tf), steps=1)
     np.testing.assert_allclose(estimator.get_variable_value("norm/moving_mean"), X[:8].mean(0) / 2, atol=1e-6)
-    assert len(list(estimator.predict(rows(tf, 1)))) == len(X)
+    start = tf.estimator.WarmStartSettings(estimator.model_dir, ["norm", "dense"])
+    copy = tf.estimator.Estimator(regression(tf, network), warm_start_from=start)
+    assert list(copy.predict(rows(tf, 1))) == list(estimator.predict(rows(tf, 1)))
 
 
 def two_layers(tf):
@@ -184,6 +188,28 @@ def test_a_moving_average_starts_from_the_checkpoint(tf):
     child = tf.estimator.Estimator(regression(tf, lambda x, _: tf.layers.dense(x, 1), keep_averages))
     average = child.train(rows(tf), steps=1).get_variable_value("dense/kernel/ExponentialMovingAverage")
     np.testing.assert_allclose(average, parent.get_variable_value("dense/kernel"))
+
+
+def test_layers_of_keras_and_of_tf_layers_may_share_a_name(tf):
+    def network(features, _):
+        with tf.variable_scope("head"):
+            return tf.layers.dense(tf.keras.layers.Dense(3, name="out")(features), 1, name="out")
+
+    estimator = tf.estimator.Estimator(regression(tf, network)).train(rows(tf), steps=1)
+    assert {"head/out/kernel", "head/out/kernel_1"} < set(estimator.get_variable_names())
+
+
+def test_a_step_becomes_a_tpus_program(fake_tpu, tf):
+    def input_fn(params):
+        return tf.data.Dataset.from_tensor_slices((X, Y)).batch(params["batch_size"], drop_remainder=True)
+
+    model_fn, config = regression(tf, two_layers(tf)), tf.contrib.tpu.RunConfig()
+    estimator = tf.contrib.tpu.TPUEstimator(model_fn, config=config, train_batch_size=8)
+    with tf_internals.eager_execution():
+        step = TrainStep(estimator.trace(input_fn, "train"), estimator.config.train_distribute, True, 1)
+        program = str(step._function_for(()).get_concrete_function().graph.as_graph_def())
+    assert "TPUReplicateMetadata" in program
+    assert "CrossReplicaSum" in program
 
 
 def test_tensorflows_own_hooks_count_steps(tf, tmp_path):

@@ -1,6 +1,7 @@
 """Who gets the stand-in, what it supplies, and what it says of the rest."""
 
 import itertools
+import runpy
 import sys
 
 import numpy as np
@@ -9,6 +10,11 @@ import scipy.special
 
 from bertune.cli import main
 from tests import support
+
+
+def test_the_manuals_notebook_example_runs(tf, tmp_path):
+    (tmp_path / "example.py").write_text(support.programs("tf1.md")[0])
+    assert abs(runpy.run_path(str(tmp_path / "example.py"))["rows"]).tolist() == [pytest.approx([1, 1], abs=1e-3)]
 
 
 def test_every_style_of_import_gives_the_same_names(tf):

@@ -173,14 +173,14 @@ class ModelGraph:
 
     def _create_variable(self, next_creator: Callable[..., tf.Variable], **arguments: Any) -> tf.Variable:
         """Makes the variable outside the graph, so that it has a value and outlives the trace."""
-        scope = tf.get_current_name_scope()
+        scope = f"{tf.get_current_name_scope()}/".lstrip("/")
         base = arguments.get("name") or "Variable"
         # A graph makes repeated names unique; eager mode, where the variable is made, does not.
         name, repeats = base, 0
-        while f"{scope}/{name}" in self._names:
+        while scope + name in self._names:
             repeats += 1
             name = f"{base}_{repeats}"
-        self._names.add(f"{scope}/{name}")
+        self._names.add(scope + name)
 
         value = arguments["initial_value"]
         is_symbolic = tf.is_symbolic_tensor(value)
