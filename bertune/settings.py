@@ -5,12 +5,12 @@ import importlib
 import math
 import sys
 import typing
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import MISSING, dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
-from typing_extensions import dataclass_transform
+from typing_extensions import Self, dataclass_transform
 
 from bertune import storage
 from bertune.errors import InputError, SettingError, did_you_mean, excerpt
@@ -146,6 +146,12 @@ class Settings:
         yield from cls.declared.values()
         for group in cls.groups().values():
             yield from group.all_declared()
+
+    def changed(self, values: Mapping[str, Any]) -> Self:
+        """A copy in which it and its groups have those of `values` that they declare."""
+        own = {name: x for name, x in values.items() if name in self.declared}
+        own |= {name: getattr(self, name).changed(values) for name in self.groups()}
+        return dataclasses.replace(self, **own)  # type: ignore[type-var]
 
     def by_flag(self) -> dict[str, Any]:
         """The value of each of `all_declared`, as JSON."""

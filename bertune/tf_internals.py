@@ -5,6 +5,7 @@ of its functions must run before that import.
 """
 
 import contextlib
+import copy
 import importlib
 import re
 import sys
@@ -115,3 +116,16 @@ def mend_slim() -> None:
                 setattr(module, alias, SimpleNamespace(**lost | vars(private)))
     batch_norm = "tf_keras.src.legacy_tf_layers.normalization"
     layers.normalization_layers = LazyLoader("normalization", {}, batch_norm)
+
+
+@contextlib.contextmanager
+def random_seed_kept() -> Iterator[None]:
+    """Afterwards, the caller's random ops go on as they would have. Setting its seed again would restart them."""
+    from tensorflow.python.eager import context
+
+    own = context.context()
+    seed, sequence = own._seed, copy.copy(getattr(own, "_rng", None))
+    try:
+        yield
+    finally:
+        own._seed, own._rng = seed, sequence

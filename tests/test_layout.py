@@ -11,7 +11,7 @@ from bertune.runs.run_settings import TrainingSettings
 from tests import support
 
 PACKAGE = support.REPOSITORY / "bertune"
-STARRED = "cli serving runs processors backbones data/readers reports tokenization metrics storage".split()  # noqa: SIM905
+STARRED = "api cli serving runs processors backbones data/readers reports tokenization metrics storage".split()  # noqa: SIM905
 
 
 def test_the_starred_folders_import_without_tensorflow():

@@ -12,6 +12,7 @@ from bertune import storage
 from bertune.errors import InputError, listing
 
 ACTIVATIONS = ("gelu", "relu", "tanh", "linear")
+POOLINGS = ("cls", "mean")
 
 _SIZES = (
     "vocab_size",
@@ -30,7 +31,8 @@ class BertConfig:
 
     `gelu` is the tanh approximation unless `gelu_approximate` is false. That is a key of its own, rather than another
     `hidden_act`, so that the original can still read the files we write. With a `type_vocab_size` of 1 or 0, as in
-    RoBERTa and DistilBERT, segment ids are not read.
+    RoBERTa and DistilBERT, segment ids are not read. With a `pooling` of `mean`, a text's vector is the mean of its
+    tokens', and the pooler is not used.
 
     >>> BertConfig(vocab_size=30522, num_hidden_layers=2).hidden_size
     768
@@ -50,6 +52,7 @@ class BertConfig:
     layer_norm_eps: float = 1e-12
     gelu_approximate: bool = True
     pooler_act: str = "tanh"
+    pooling: str = "cls"
 
     # The name of its family, where the file that it came from said so. It is no field, so two configs that differ
     # only in this are equal.
@@ -94,6 +97,8 @@ class BertConfig:
             )
         if not isinstance(self.type_vocab_size, int) or self.type_vocab_size < 0:
             raise InputError(f"{source}: type_vocab_size is {self.type_vocab_size!r}. Set it to a whole number.")
+        if self.pooling not in POOLINGS:
+            raise InputError(f"{source}: pooling {self.pooling!r} is not one of {listing(POOLINGS)}.")
         for name in ("hidden_act", "pooler_act"):
             if str(getattr(self, name)).lower() not in ACTIVATIONS:
                 raise InputError(f"{source}: {name} {getattr(self, name)!r} is not one of {listing(ACTIVATIONS)}.")

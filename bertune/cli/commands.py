@@ -56,7 +56,9 @@ class Command:
         if tpu := getattr(settings, "tpu", None):
             tpu_runtime.prepare_environment(is_local=tpu == tpu_runtime.LOCAL)
         if self.settings_class not in (tool_settings.ReportSettings, tool_settings.InspectSettings):
-            console.start_tensorflow(getattr(settings, "devices", None))
+            console.start_tensorflow(
+                getattr(settings.run if isinstance(settings, tool_settings.TuneSettings) else settings, "devices", None)
+            )
         action = pkgutil.resolve_name(f"bertune.{self.action}")
         with console.logs_and_progress() as progress:
             results = action(settings, progress)
@@ -107,6 +109,13 @@ COMMANDS = {
         parse=run_flags.parse,
     ),
     "bam": Command("the same, with BAM's arguments", "", RunSettings, "cli.printing:run", parse=bam_settings.parse),
+    "tune": Command(
+        "search for better settings within a time",
+        "--time_budget=SECONDS FLAGS_OF_THE_RUN\nA flag that is given stays as it is. The same command resumes.",
+        tool_settings.TuneSettings,
+        "pipeline.commands.tune:tune",
+        parse=lambda arguments: run_flags.parse(arguments, tool_settings.TuneSettings),
+    ),
     "tf1": Command(
         "run a TensorFlow 1 script unchanged",
         "[FLAGS] SCRIPT [ITS_FLAGS]\n       bertune tf1 [FLAGS] -m MODULE [ITS_FLAGS]\n"
@@ -209,7 +218,7 @@ _USAGE = (
     + "\n`bertune COMMAND --help` lists a command's flags; `bertune --version` prints the version."
 )
 _HELP_FLAGS = {"-h", "-?", "-help", "--help", "--helpshort", "--helpfull"}
-_RESUMABLE = ("run", "bam", "tf1")
+_RESUMABLE = ("run", "bam", "tf1", "tune")
 
 
 def _help_text(name: str, arguments: Sequence[str]) -> str:

@@ -6,7 +6,7 @@ import io
 import logging
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from tqdm import tqdm
@@ -62,12 +62,14 @@ def print_any_text() -> None:
 class _Bars(Progress):
     def __init__(self) -> None:
         self._stages: list[tqdm[Any]] = []
-        self._is_terminal = sys.stderr.isatty()
+        self._is_notebook = "ipykernel" in sys.modules
+        self._is_terminal = self._is_notebook or sys.stderr.isatty()
         self._last_line = 0.0
 
     def start(self, title: str, unit: str, total: int | None, done: int = 0) -> None:
-        file = sys.stderr if self._is_terminal else _Nowhere()
         keep = title == "Training"
+        # A notebook can redraw only its last line, and cannot erase that.
+        file = sys.stderr if self._is_terminal and (keep or not self._is_notebook) else _Nowhere()
         bar = tqdm(desc=title, unit=f" {unit}", total=total, initial=done, file=file, leave=keep, dynamic_ncols=True)
         self._stages.append(bar)
         self._last_line = 0.0
@@ -104,8 +106,9 @@ class _Nowhere:
 
 
 class _LinesAboveBars(logging.Handler):
-    def __init__(self) -> None:
+    def __init__(self, reword: Callable[[str], str]) -> None:
         super().__init__()
+        self._reword = reword
         self._said_of_files: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -115,15 +118,15 @@ class _LinesAboveBars(logging.Handler):
                 return
             self._said_of_files.add(record.getMessage())
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        tqdm.write(prefix + storage.shown(record.getMessage()), file=sys.stderr)
+        tqdm.write(prefix + self._reword(storage.shown(record.getMessage())), file=sys.stderr)
 
 
 @contextlib.contextmanager
-def logs_and_progress() -> Iterator[Progress]:
-    logger, handler, bars = logging.getLogger("bertune"), _LinesAboveBars(), _Bars()
+def logs_and_progress(lowest: int = logging.INFO, reword: Callable[[str], str] = str) -> Iterator[Progress]:
+    logger, handler, bars = logging.getLogger("bertune"), _LinesAboveBars(reword), _Bars()
     level, propagate = logger.level, logger.propagate
     logger.addHandler(handler)
-    logger.setLevel(logging.INFO)
+    logger.setLevel(lowest)
     logger.propagate = False
     try:
         yield bars

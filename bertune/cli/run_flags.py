@@ -14,7 +14,7 @@ from bertune.runs.run_settings import DeviceSettings, NamedTask, RunSettings, ta
 from bertune.settings import Setting, Settings
 
 
-def options_for(settings_class: type[Settings], arguments: Sequence[str]) -> list[Setting]:
+def options_for(settings_class: type[Settings], arguments: Sequence[str], owns_process: bool = True) -> list[Setting]:
     """Those of the built-in tasks, and of any of the user's own that the arguments name."""
     first_look = FlagSet(settings_class, task_options())
     first_look.parse(arguments, known_only=True)
@@ -22,19 +22,22 @@ def options_for(settings_class: type[Settings], arguments: Sequence[str]) -> lis
     if tasks_file := first_look.given("tasks_file"):
         names += [str(entry.get("task_name", name)) for name, entry in _entries(tasks_file).items()]
     own_tasks = [name for name in names if registry.is_dotted_path(name)]
-    if own_tasks:
+    if own_tasks and owns_process:
         # Their modules may import TensorFlow, after which the process could no longer be prepared for it.
         console.start_tensorflow(first_look.build(DeviceSettings))
     return task_options(own_tasks)
 
 
-def parse(arguments: Sequence[str], settings_class: type[Settings] = RunSettings) -> Any:
+def parse(arguments: Sequence[str], settings_class: type[Settings] = RunSettings, owns_process: bool = True) -> Any:
     """Checked settings. Another class than `RunSettings` has one as its field `run`, which trains by default."""
-    options = options_for(settings_class, arguments)
+    options = options_for(settings_class, arguments, owns_process)
     flag_set = FlagSet(settings_class, options)
     refuse_strays(flag_set.parse(arguments))
     settings = flag_set.build()
     run = settings if settings_class is RunSettings else settings.run
+    run = dataclasses.replace(
+        run, given=frozenset(x.name for x in run.all_declared() if flag_set.given(x.name) is not None)
+    )
     if run.tasks_file:
         tasks = (_task(run.tasks_file, name, entry, options) for name, entry in _entries(run.tasks_file).items())
         run = dataclasses.replace(run, tasks=tuple(tasks))

@@ -10,22 +10,25 @@ import safetensors
 import tensorflow as tf
 
 from bertune import storage
+from bertune.backbones.backbone import POOLED_KIND
 from bertune.errors import InputError, RunError, listing
 from bertune.estimator.engine.saved_model_writer import DEFAULT_SIGNATURE, Signature, write_saved_model
 from bertune.exporting.transformers_folder import write_transformers_folder
 from bertune.modeling.ops import TASK_SCOPE, outside_task_scope
 from bertune.modeling.weight_loading import read_weights
+from bertune.pipeline.model_fn import load_graph
 from bertune.pipeline.progress import Progress
 from bertune.processors import Split
 from bertune.processors.multitask.members import Member
+from bertune.processors.text_encoder import LENGTH_SETTINGS
 from bertune.runs.run_settings import ModelSettings
 from bertune.runs.saved_run import EXPORT_FILE, SavedRun, write_run
 from bertune.runs.task_setup import ReadyTask, open_model
 from bertune.runs.tool_settings import ExportSettings
-from bertune.serving.tensorflow_runner import TensorFlowRunner, load_graph
+from bertune.serving.tensorflow_runner import TensorFlowRunner
 from bertune.storage.checkpoint_files import EXTRA_ASSETS
 
-_KEPT_FLAGS = ("task_name", "do_lower_case", "max_seq_length", "sliding_windows", "doc_stride")
+_KEPT_FLAGS = ("task_name", "do_lower_case", *LENGTH_SETTINGS)
 
 _log = logging.getLogger(__name__)
 
@@ -147,6 +150,12 @@ def _transformers(model: _Model, folder: Path) -> None:
     if head is None:
         kind = facts.get("head", "its own")
         raise InputError(f"Transformers has no class for this model's head ({kind}). Use another --format.")
+    source = model.task.model
+    if head.kind == POOLED_KIND and (source.config.pooling == "mean" or source.encoder.pooled_windows):
+        raise InputError(
+            "Transformers' classifiers read the first token of one window, and this model pools several. "
+            "Use another --format, or train with --pooling=cls and without --pooled_windows."
+        )
     weights, changes = model.weights(), {}
     if head.problem_type == "regression":
         # Transformers gives the head's output as it is, so the weights take on the labels' scale.

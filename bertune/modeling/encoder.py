@@ -19,6 +19,7 @@ class Encoder:
     """`dropout_keys` come from `dropout_masks.token_keys`; None means no dropout.
 
     With `in_rows`, a stream is shown to the head as one record to a row. `tokens` is the batch as the head sees it.
+    With `window_length`, a record is several windows end to end, which the layers read apart.
     """
 
     def __init__(
@@ -29,6 +30,7 @@ class Encoder:
         compute: Compute,
         scope: str | None = None,
         in_rows: bool = False,
+        window_length: int | None = None,
     ) -> None:
         config.validate()
         network = Network(config, scope)
@@ -41,6 +43,7 @@ class Encoder:
         self._is_recomputed = compute.gradient_checkpointing and self.is_training
         self._pooled: tf.Tensor | None = None
         self._last: tf.Tensor | None = None
+        self._windows = tokens = tokens.in_windows(window_length) if window_length else tokens
 
         rectangles = (
             Groups(tokens, dropout_keys, compute.fuses_by_hand) if tokens.groups else Rows.of(tokens, dropout_keys)
@@ -69,13 +72,28 @@ class Encoder:
     def pooled(self) -> tf.Tensor:
         """[B, H]. Built on demand, so that a head that reads only tokens needs no pooler in its checkpoint."""
         if self._pooled is None:
-            firsts = self._given.first_positions
-            if self._last is None:
-                vectors = self._finished(functools.partial(self._last_layer.first_tokens, first_positions=firsts))
-            else:
-                vectors = tf.gather(self._last, firsts)
-            self._pooled = self._network.pool(vectors)
+            self._pooled = self._pool_each()
+            if self._windows is not self._given:
+                self._pooled = self._strongest(self._pooled)
         return self._pooled
+
+    def _pool_each(self) -> tf.Tensor:
+        windows, firsts = self._windows, self._windows.first_positions
+        if self.config.pooling == "mean":
+            self.sequence()
+            return windows.sum_by_record(self._last) / tf.cast(tf.maximum(windows.lengths(), 1)[:, None], tf.float32)
+        if self._last is None:
+            vectors = self._finished(functools.partial(self._last_layer.first_tokens, first_positions=firsts))
+        else:
+            vectors = tf.gather(self._last, firsts)
+        return self._network.pool(vectors)
+
+    def _strongest(self, vectors: tf.Tensor) -> tf.Tensor:
+        """[B * K, H] -> [B, H]: each feature's greatest value among a record's windows, so that one can decide."""
+        records = get_shape_list(self._given.first_positions)[0]
+        vectors = tf.reshape(vectors, [records, -1, self.config.hidden_size])
+        is_real = tf.reshape(self._windows.lengths(), [records, -1, 1]) > 0
+        return tf.reduce_max(tf.where(is_real, vectors, vectors[:, :1]), 1)
 
     def drop_tokens(self, vectors: tf.Tensor, site: str = "tokens") -> tf.Tensor:
         """Dropout on [R * W, n]. Two calls with one `site` share their mask."""

@@ -82,6 +82,21 @@ class Tokens:
             inputs_per_record=2,
         )
 
+    def in_windows(self, length: int) -> "Tokens":
+        """Each `length` tokens of a record as a record of their own. All get K windows, of which some may be empty."""
+        count = (self.record_width + length - 1) // length
+        numbers, starts = tf.range(count), self.first_positions[:, None]
+        return dataclasses.replace(
+            self,
+            position_ids=self.position_ids % length,
+            first_positions=tf.minimum(tf.reshape(starts + numbers * length, [-1]), tf.size(self.input_ids) - 1),
+            pack_ids=tf.where(self.pack_ids > 0, (self.pack_ids - 1) * count + self.position_ids // length + 1, 0),
+            groups=tuple(
+                (tf.reshape(x[:, None] * count + numbers, [-1]), places[:length]) for x, places in self.groups
+            ),
+            is_packed=True,
+        )
+
     @property
     def visible(self) -> tf.Tensor:
         """[R, W or 1, W] bool: may this query attend to that key? It is for rows, as a stream's would be huge."""
@@ -99,7 +114,7 @@ class Tokens:
         return self.sum_by_record(tf.ones([tf.size(self.pack_ids)], tf.int32))
 
     def sum_by_record(self, values: tf.Tensor) -> tf.Tensor:
-        """[R * W] -> [B]."""
+        """[R * W, ...] -> [B, ...]."""
         records = tf.shape(self.first_positions)[0]
         return tf.math.unsorted_segment_sum(values, tf.reshape(self.pack_ids, [-1]), records + 1)[1:]
 

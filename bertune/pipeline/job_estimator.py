@@ -100,6 +100,7 @@ def create_estimator(
         gradient_checkpointing=devices.gradient_checkpointing,
         runtime=hardware.runtime,
         first_values=first_values,
+        window_length=model.encoder.window_length,
     )
     config = RunConfig(
         model_dir=settings.output_dir,

@@ -11,6 +11,8 @@ from bertune import storage
 from bertune.backbones.families import backbone_of
 from bertune.data.features import TEXT_FEATURES
 from bertune.estimator import ModeKeys, TPUEstimatorSpec
+from bertune.estimator.engine.model_graph import ModelGraph
+from bertune.estimator.warm_start import initialize
 from bertune.modeling import BertConfig, ClassificationHead, Decay, Head, create_optimizer
 from bertune.modeling.compute import Compute, Runtime
 from bertune.modeling.dropout_masks import token_keys
@@ -20,6 +22,7 @@ from bertune.modeling.optimizers.optimization import UpdateRule
 from bertune.modeling.tokens import Tokens
 from bertune.modeling.weight_loading import load_weights
 from bertune.runs.model_source import find_weights
+from bertune.runs.task_setup import ReadyTask
 
 
 def model_fn_builder(
@@ -42,6 +45,7 @@ def model_fn_builder(
     rule: UpdateRule | None = None,
     runtime: Runtime = Runtime.ANY,
     first_values: Mapping[str, Any] | None = None,
+    window_length: int | None = None,
 ) -> Callable[..., TPUEstimatorSpec]:
     """Takes the original's arguments; `head` replaces the classifier of `num_labels`.
 
@@ -53,6 +57,7 @@ def model_fn_builder(
         init_checkpoint: Whatever `--init_checkpoint` takes. Other arguments that are named as flags act as those do.
         load_head: Take the head's weights from the checkpoint too, where they fit.
         first_values: Arrays that replace the checkpoint's, by variable name.
+        window_length: A longer record is windows of this many tokens, whose vectors are pooled.
 
     Example:
         `TPUEstimator(model_fn_builder(config, 2, "bert_model.ckpt", 5e-5, 1000, 100), config=run_config, ...)`
@@ -83,7 +88,7 @@ def model_fn_builder(
             features = {**features, TRAINING_PROGRESS: tf.minimum(step / num_train_steps, 1.0)}
         keys = token_keys(tokens, features.get("dropout_keys")) if mode == ModeKeys.TRAIN else None
         in_rows = bool(tokens.groups) and not task_head.reads_stream
-        encoder = Encoder(bert_config, tokens, keys, compute, in_rows=in_rows)
+        encoder = Encoder(bert_config, tokens, keys, compute, in_rows=in_rows, window_length=window_length)
         if in_rows:
             features = _in_rows(features, tokens, encoder.tokens, task_head)
         outputs, losses, weights = task_head(encoder, features)
@@ -115,6 +120,30 @@ def model_fn_builder(
         return spec(loss=loss, loss_weight=weight, eval_metrics=(metric_fn, [loss, weight, outputs, is_real]))
 
     return model_fn
+
+
+def load_graph(
+    task: ReadyTask, signature: Mapping[str, tf.TensorSpec], runtime: Runtime = Runtime.ANY, head: Head | None = None
+) -> ModelGraph:
+    """The predictions of the task's head, or of another, with the weights that the task starts from."""
+    pretrained = task.model.origin.pretrained
+    assert pretrained is not None
+    model_fn = model_fn_builder(
+        task.model.config,
+        init_checkpoint=pretrained.weights,
+        head=head or task.tasks.create_head(),
+        runtime=runtime,
+        window_length=task.model.encoder.window_length,
+        **task.head_loading(),
+    )
+    graph = ModelGraph(lambda features, _: model_fn(features, None, ModeKeys.PREDICT, {}), ModeKeys.PREDICT, signature)
+    if head is None:
+        initialize(graph, None, None)
+    else:
+        # A run may start with a pooler that nothing has trained.
+        assert graph.spec.warm_start_fn is not None
+        graph.spec.warm_start_fn(graph.trainable_variables())
+    return graph
 
 
 def _in_rows(features: Mapping[str, tf.Tensor], stream: Tokens, rows: Tokens, head: Head) -> dict[str, tf.Tensor]:

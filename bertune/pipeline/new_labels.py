@@ -10,18 +10,13 @@ from typing import Any
 import numpy as np
 
 from bertune.data.records import read_columns, read_records
-from bertune.estimator import ModeKeys
-from bertune.estimator.engine.model_graph import ModelGraph
-from bertune.estimator.engine.step import as_tensors, to_numpy
-from bertune.estimator.warm_start import initialize
 from bertune.modeling import ClassificationHead, Encoder, HeadResult
 from bertune.modeling.heads import Tensors
-from bertune.pipeline.model_fn import model_fn_builder
+from bertune.pipeline.linear_start import FrozenModel
 from bertune.pipeline.preparation import PreparedRun
-from bertune.pipeline.records.splits import SplitRecords
 from bertune.processors import Split
 
-_RECORDS_OF_A_LABEL, _OLD_RECORDS, _BATCH_SIZE = 16, 1024, 16
+_RECORDS_OF_A_LABEL, _OLD_RECORDS = 16, 1024
 _SPREAD = 3
 
 
@@ -42,18 +37,11 @@ def fitted_head(job: PreparedRun) -> dict[str, Any]:
     labels = np.concatenate([read_columns(records, x, head.label_features).values["label_ids"] for x in parts])
     numbers = _sample(labels, is_new)
 
-    batcher = SplitRecords(Split.TEST, job.tasks, job.model.encoder).batcher()
-    model_fn = model_fn_builder(job.model.config, None, pretrained.weights, head=_VectorsHead(len(is_new)), **loading)
-    graph = ModelGraph(lambda x, _: model_fn(x, None, ModeKeys.PREDICT, {}), ModeKeys.PREDICT, batcher.signature(None))
-    initialize(graph, None, None)
-    network, vectors = graph.plain_function(graph.spec.predictions), []
-    for part in np.array_split(numbers, len(numbers) // _BATCH_SIZE + 1):
-        batch = batcher.batch(read_records(records, part), len(part))
-        vectors.append(to_numpy(network(*as_tensors(batch)))["vectors"][: len(part)])
-
-    weights, bias = (graph.variables[name].numpy() for name in ("output_weights", "output_bias"))
+    frozen = FrozenModel(job, _VectorsHead(len(is_new)))
+    vectors = np.stack([own["vectors"] for own in frozen.outputs(read_records(records, numbers))])
+    weights, bias = (frozen.graph.variables[name].numpy() for name in ("output_weights", "output_bias"))
     targets = labels[numbers, None] == np.flatnonzero(is_new)
-    weights[is_new], bias[is_new] = _fit(np.concatenate(vectors), targets, weights[~is_new], bias[~is_new])
+    weights[is_new], bias[is_new] = _fit(vectors, targets, weights[~is_new], bias[~is_new])
     return {"output_weights": weights, "output_bias": bias}
 
 

@@ -14,6 +14,7 @@ from bertune.data.records import AnyRecords, RepeatedRecords
 from bertune.errors import InputError, listing
 from bertune.pipeline.hardware import Hardware
 from bertune.pipeline.progress import Progress
+from bertune.pipeline.recipe_facts import with_recipe
 from bertune.pipeline.records.splits import SplitRecords
 from bertune.pipeline.scoring import LOSS_NAMES
 from bertune.processors import Split
@@ -78,7 +79,7 @@ def prepare(
 
     A process that does not own that folder writes nothing there, and keeps its records on its own disk.
     """
-    task = set_up_task(settings)
+    task = set_up_task(with_recipe(settings, hardware or Hardware()))
     settings, model, tasks, own_run = task.settings, task.model, task.tasks, task.model.origin.own_run
     if settings.do_train and not own_run:
         _refuse_unknown_checkpoint(settings, tasks)
@@ -99,6 +100,7 @@ def prepare(
         records = SplitRecords(Split.TEST, tasks, model.encoder)
         lessons = records.cached_examples("distill", tasks.rows_to_teach(), settings, cache, progress)
     num_train_steps = 0 if epoch is None else _count_steps(settings, len(epoch))
+    settings = _with_enough_evaluations(settings, num_train_steps)
     prepared = PreparedRun(settings, model, tasks, data, num_train_steps, best_metric, epoch, lessons)
 
     content = _run_file_content(prepared)
@@ -165,6 +167,17 @@ def _with_precision(settings: RunSettings, own_run: SavedRun | None, hardware: H
     return dataclasses.replace(settings, devices=dataclasses.replace(settings.devices, precision=precision))
 
 
+def _with_enough_evaluations(settings: RunSettings, steps: int) -> RunSettings:
+    """A short run would otherwise end before it had been evaluated often enough to lose patience."""
+    patience, timing = settings.evaluation.early_stopping_patience, {"eval_every_n_steps", "save_checkpoints_steps"}
+    is_short = 0 < steps <= settings.training.save_checkpoints_steps * ((patience or 0) + 1)
+    if not (patience and is_short) or settings.given_values().keys() & timing:
+        return settings
+    every = max(steps // (3 * (patience + 1)), 1)
+    _log.info("So that early stopping can act, --eval_every_n_steps=%d.", every)
+    return settings.with_flags({"eval_every_n_steps": every})
+
+
 def cache_folder(settings: RunSettings) -> Path:
     return storage.fetch(settings.cache_dir) if settings.cache_dir else settings.output_dir / "records"
 
@@ -217,6 +230,8 @@ def _run_file_content(prepared: PreparedRun) -> dict[str, Any]:
     content |= {"model": model.facts(is_training=True), "notes": prepared.tasks.notes()}
     if not settings.do_train:
         return content
+    if settings.choices:
+        content["recipe"] = {x.name: {"value": x.value, "reason": x.reason} for x in settings.choices}
     training = {"training_data_sha256": read["train"]["sha256"], **settings.binding()}
     training |= prepared.tasks.record_settings(Split.TRAIN) | prepared.tasks.loss_settings()
     if model.origin.pretrained:

@@ -12,3 +12,6 @@ class Progress:
 
     def finish(self) -> None:
         """Closes the innermost stage."""
+
+    def evaluated(self, score: float) -> None:
+        """Is told the metric that picks the best checkpoint, after each evaluation of training."""

@@ -15,7 +15,7 @@ from bertune.estimator import history
 from bertune.metrics.tallies import Tallies
 from bertune.pipeline.data_checks import check_samples, split_counts
 from bertune.pipeline.preparation import PreparedRun, cache_folder
-from bertune.pipeline.records.splits import WORRYING_UNKNOWN_SHARE
+from bertune.pipeline.records.splits import WORRYING_TRUNCATED_SHARE, WORRYING_UNKNOWN_SHARE
 from bertune.pipeline.scoring import Evaluation, Scored
 from bertune.pipeline.train_log import FILE_NAME as LOG_FILE
 from bertune.pipeline.train_log import read_log
@@ -32,7 +32,6 @@ from bertune.runs.saved_run import FILE_NAME as RUN_FILE
 
 _CURVE_POINTS = 400
 _FEW_CASES = 50
-_WORRYING_SHARE = 0.05
 
 _log = logging.getLogger(__name__)
 
@@ -130,7 +129,7 @@ def _warnings(report: Mapping[str, Any], saved: Mapping[str, Any]) -> list[str]:
     for split in data["splits"]:
         if split["unknown_share"] > WORRYING_UNKNOWN_SHARE:
             found.append(f"{split['unknown_share']:.0%} of the {split['name']} tokens are unknown to the vocabulary.")
-        if split["truncated"] > _WORRYING_SHARE * split["used"]:
+        if split["truncated"] > WORRYING_TRUNCATED_SHARE * split["used"]:
             found.append(f"{split['truncated']:,} of the {split['used']:,} {split['name']} examples are truncated.")
     is_tuned = any(name.startswith("eval_untuned") for name in report["results"])
     if is_tuned or saved["settings"]["use_best_checkpoint"]:
@@ -145,7 +144,7 @@ def _commands(saved: Mapping[str, Any], settings: RunSettings) -> list[str]:
     earlier = [saved["settings"]] if saved.get("training") and not settings.do_train else []
     defaults, folder = RunSettings(output_dir=settings.output_dir).by_flag(), storage.shown(settings.output_dir)
     # A task that always has windows would refuse to be told False.
-    defaults["sliding_windows"] = False
+    defaults |= {"sliding_windows": False, "truncation": "head"}
     commands = []
     for flags in (*earlier, settings.by_flag()):
         own = {**flags, "output_dir": f"{folder}-again", "cache_dir": None}

@@ -22,8 +22,10 @@ from bertune.estimator import (
 )
 from bertune.estimator.train_and_evaluate import EVALUATOR_LOCK
 from bertune.pipeline.early_compiling import compiling_early
+from bertune.pipeline.folds import run_folds
 from bertune.pipeline.hardware import Hardware, find_hardware, job_role
 from bertune.pipeline.job_estimator import create_estimator, create_input_fn, create_scorer
+from bertune.pipeline.linear_start import linear_head
 from bertune.pipeline.new_labels import fitted_head
 from bertune.pipeline.preparation import PreparedRun, prepare
 from bertune.pipeline.progress import Progress
@@ -59,6 +61,12 @@ def _locked(folder: Path, role: str | None) -> contextlib.AbstractContextManager
 
 def _run_on(hardware: Hardware, settings: RunSettings, progress: Progress) -> Results | None:
     folder = settings.output_dir
+    if settings.trials.num_folds:
+        if SavedRun.read(folder) or not (hardware.owns_output and hardware.reports and hardware.workers.count == 1):
+            raise InputError("--num_folds needs an --output_dir that holds no single run, and one job on one host.")
+        return run_folds(settings, lambda fold: _run_once(fold, hardware, progress))
+    if storage.fetch(folder / "fold_1" / "run.json").exists():
+        raise InputError(f"{folder} holds folds. Pass --num_folds, or --output_dir={folder / 'fold_1'}.")
     if settings.trials.num_trials:
         if SavedRun.read(folder):
             raise InputError(f"{folder} holds a single run. Give the trials another --output_dir.")
@@ -165,7 +173,7 @@ def _write_results(job: PreparedRun, evaluation: Evaluation) -> None:
 def _train(job: PreparedRun, hardware: Hardware, progress: Progress) -> Evaluation | None:
     """Returns the evaluation of the last checkpoint, if this process made one."""
     settings, evaluation = job.settings, job.settings.evaluation
-    estimator = create_estimator(job, hardware, first_values={} if job.model.origin.own_run else fitted_head(job))
+    estimator = create_estimator(job, hardware, first_values=_first_head(job))
     input_fn, hooks = create_input_fn(job, hardware, Split.TRAIN), []
     if hardware.owns_output:
         _check_starting_point(job)
@@ -186,6 +194,7 @@ def _train(job: PreparedRun, hardware: Hardware, progress: Progress) -> Evaluati
 
     def score_fn(outputs: Iterator[Any]) -> Results:
         latest[:] = [_evaluate(job, hardware, progress, outputs)]
+        progress.evaluated(latest[0].results[metric])
         # Per-label scores would swamp the history and the summaries.
         return headline(latest[0].results)
 
@@ -200,6 +209,13 @@ def _train(job: PreparedRun, hardware: Hardware, progress: Progress) -> Evaluati
     )
     results, _ = train_and_evaluate(estimator, TrainSpec(input_fn, job.num_train_steps, hooks), eval_spec)
     return latest[0].at_step(results["global_step"]) if latest else None
+
+
+def _first_head(job: PreparedRun) -> dict[str, Any]:
+    if job.model.origin.own_run:
+        return {}
+    is_linear = job.settings.training.head_init == "linear"
+    return linear_head(job, job.data[Split.TRAIN].records) if is_linear else fitted_head(job)
 
 
 def _check_starting_point(job: PreparedRun) -> None:

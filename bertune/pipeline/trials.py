@@ -29,6 +29,10 @@ def run_trials(
                 summary = write_trial_results(settings.output_dir, trials)
             # A model's graph refers to itself, and so its weights would wait long for the collector.
             gc.collect()
+    return spreads(summary)
+
+
+def spreads(summary: dict[str, Any]) -> dict[str, Any] | None:
     return {
         f"{task}.{metric}{ending}": spread[part]
         for task, metrics in summary.items()

@@ -1,10 +1,12 @@
 """A dev set taken out of the training set."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
 import numpy.typing as npt
 
+from bertune.errors import SettingError, excerpt
 from bertune.settings import Settings, setting
 
 DEFAULT_DEV_FRACTION = 0.1
@@ -20,6 +22,7 @@ class TrainFilesOptions(HoldoutOptions):
     """Tasks that read your own files."""
 
     more_train_files: str | None = setting(None, "Comma-separated files to train on too. Repeating train_file sets it.")
+    dev_fold: str | None = setting(None, "Hold out one part of several, such as 2/5. num_folds does so for each.")
 
 
 def stratified_holdout(strata: Sequence[int], fraction: float, seed: int) -> npt.NDArray[np.bool_]:
@@ -35,3 +38,12 @@ def stratified_holdout(strata: Sequence[int], fraction: float, seed: int) -> npt
         held_out[members[:count]] = True
         taken += count
     return held_out
+
+
+def stratified_fold(strata: Sequence[int], fold: str, seed: int) -> npt.NDArray[np.bool_]:
+    """Which examples are in a fold such as `2/5`. Each stratum is dealt out to the folds in turn."""
+    match = re.fullmatch(r"([0-9]{1,3})/([0-9]{1,3})", fold)
+    if not match or not 1 <= int(match[1]) <= int(match[2]) > 1:
+        raise SettingError("dev_fold", f"must be like 2/5, not {excerpt(fold)}.")
+    order = np.lexsort((np.random.RandomState(seed).permutation(len(strata)), np.asarray(strata)))
+    return np.isin(np.arange(len(strata)), order[int(match[1]) - 1 :: int(match[2])])

@@ -16,7 +16,7 @@ import numpy.typing as npt
 
 from bertune import storage
 from bertune.errors import InputError, listing
-from bertune.processors.holdout import DEFAULT_DEV_FRACTION, TrainFilesOptions, stratified_holdout
+from bertune.processors.holdout import DEFAULT_DEV_FRACTION, TrainFilesOptions, stratified_fold, stratified_holdout
 from bertune.processors.inputs import Split, TaskInputs, TaskSetup
 from bertune.processors.labels import MAX_LABELS, LabelSet, are_numbers, read_label_list
 from bertune.processors.lineage import SeenTexts, text_key
@@ -116,6 +116,10 @@ class OwnDataProcessor(Processor):
         held_out = {} if self._held_out is None else {"are held out as the dev set": int(self._held_out.sum())}
         return {**self._skipped, **held_out}
 
+    def held_out_rows(self) -> list[int]:
+        """The places, among the training file's examples, of those that are the dev set."""
+        return [] if self._held_out is None else np.flatnonzero(self._held_out).tolist()
+
     def count_skipped(self, split: Split, counts: Mapping[str, int]) -> None:
         """`read_file` tells of the rows that it left out, by the words that follow "rows"."""
         if split is Split.TRAIN:
@@ -197,6 +201,10 @@ class OwnDataProcessor(Processor):
             return saved_plan
         if fraction is not None and not saved_plan and self.find_file(Split.DEV, setup.inputs) is not None:
             raise InputError("--dev_fraction makes a dev set, and there is a dev file already. Leave one of them out.")
+        if fold := setup.inputs.options.dev_fold:
+            if fraction or self.find_file(Split.DEV, setup.inputs) is not None:
+                raise InputError("A fold is the dev set. Give the rows as --train_file, with no other dev set.")
+            return {"fold": fold, "seed": setup.seed}
         if not (saved_plan or needs_dev or fraction):
             return None
         plan = {"fraction": fraction or (saved_plan or {}).get("fraction", DEFAULT_DEV_FRACTION), "seed": setup.seed}
@@ -235,6 +243,8 @@ class OwnDataProcessor(Processor):
         else:
             collections.deque(examples(), maxlen=0)
         if plan and seen and np.isin(keys, np.concatenate(seen)).any():
+            if "fold" in plan:
+                raise InputError("The model to start from has seen some of these rows, so folds would flatter it.")
             plan = {**plan, "rows": _rows_beside_parent(np.array(keys), np.array(strata), seen, plan)}
         if plan:
             self._hold_out(path, plan, strata, digest.hexdigest())
@@ -242,7 +252,10 @@ class OwnDataProcessor(Processor):
     def _hold_out(self, path: Path, plan: dict[str, Any], strata: "array.array[int]", digest: str) -> None:
         if plan.get("sha256", digest) != digest:
             raise InputError(f"{path}: is not the file that the dev set was taken from. Pass that one, or --dev_file.")
-        self._held_out = stratified_holdout(strata, plan["fraction"], plan["seed"])
+        if "fold" in plan:
+            self._held_out = stratified_fold(strata, plan["fold"], plan["seed"])
+        else:
+            self._held_out = stratified_holdout(strata, plan["fraction"], plan["seed"])
         if "rows" in plan:
             self._held_out = np.isin(np.arange(len(strata)), plan["rows"])
         first, *more = (storage.shown(file.resolve()) for file in self._train_files(self.setup.inputs))

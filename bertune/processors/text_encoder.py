@@ -12,6 +12,9 @@ from bertune.tokenization.byte_pairs import GROVER_START
 # Tokenizing takes over 100 bytes for each character, so a text that will be truncated is first cut generously.
 _CHARACTERS_FOR_A_TOKEN = 100
 
+# The flags that say how a long text becomes records. Each is an attribute of a `TextEncoder`.
+LENGTH_SETTINGS = ("max_seq_length", "sliding_windows", "doc_stride", "truncation", "pooled_windows")
+
 
 def sliding_spans(length: int, room: int, stride: int) -> list[range]:
     """Ranges of at most `room` tokens that cover `length` of them. There is always one."""
@@ -31,6 +34,8 @@ class TextEncoder:
         sliding_windows: bool = False,
         doc_stride: int | None = None,
         special: SpecialTokens | None = None,
+        truncation: str = "head",
+        pooled_windows: int | None = None,
     ) -> None:
         vocab, special = tokenizer.vocab, special or self.usual_backbone.special_tokens(tokenizer)
         needed = (special.start, special.end, special.unknown, *special.between)
@@ -40,6 +45,11 @@ class TextEncoder:
         self.max_seq_length = max_seq_length
         self.sliding_windows = sliding_windows
         self.doc_stride = doc_stride
+        self.truncation = truncation
+        self.pooled_windows = pooled_windows
+        # Where a record is several windows end to end, their length.
+        self.window_length = max_seq_length if pooled_windows else None
+        self.longest_record = max_seq_length * (pooled_windows or 1)
         self.special = special
         self.cls_id, self.sep_id, self.unknown_id, *self._before_second = tokenizer.convert_tokens_to_ids(needed)
         self.pad_id = vocab.get(special.padding, self.unknown_id)
@@ -52,15 +62,25 @@ class TextEncoder:
 
     def first_ids(self, texts: Sequence[str]) -> list[list[int]]:
         """The ids of each text that is to be truncated: all of them, or else more than a record holds."""
-        limit = _CHARACTERS_FOR_A_TOKEN * self.max_seq_length
-        found = self.tokenizer.batch_ids([text[:limit] for text in texts])
+        limit = _CHARACTERS_FOR_A_TOKEN * self.longest_record
+        found = self.tokenizer.batch_ids([self._ends(text, limit) for text in texts])
         for number, text in enumerate(texts):
             taken = limit
             # Tokens near the cut may differ from the whole text's, so twice as many are found as can be kept.
-            while taken < len(text) and len(found[number]) < 2 * self.max_seq_length:
+            while taken < len(text) and len(found[number]) < 2 * self.longest_record:
                 taken *= 4
-                (found[number],) = self.tokenizer.batch_ids([text[:taken]])
+                (found[number],) = self.tokenizer.batch_ids([self._ends(text, taken)])
         return found
+
+    def _ends(self, text: str, size: int) -> str:
+        if self.truncation == "both" and len(text) > 2 * size:
+            return f"{text[:size]} {text[-size:]}"
+        return {"head": text[:size], "tail": text[-size:]}.get(self.truncation, text)
+
+    def cut(self, ids: list[int], room: int) -> list[int]:
+        """At most `room` of them: the first, the last, or half of each."""
+        at_start = {"head": room, "tail": 0, "both": room // 2}[self.truncation]
+        return ids if len(ids) <= room else ids[:at_start] + ids[len(ids) - (room - at_start) :]
 
     def join(self, first: list[int], second: list[int]) -> dict[str, list[int]]:
         """The text features of token ids that already fit. An empty `second` counts as absent."""
@@ -86,16 +106,26 @@ class TextEncoder:
     def truncate(self, first: list[int], second: list[int]) -> tuple[list[int], list[int]]:
         """Shortens the longer side first (the second on a tie), since each token of a short text says more."""
         if not second:
-            return first[: self.max_seq_length - 2], second
+            return self.cut(first, self.max_seq_length - 2), second
         room = self.pair_room
         kept = min(len(second), max(room // 2, room - len(first)))
-        return first[: room - kept], second[:kept]
+        return self.cut(first, room - kept), self.cut(second, kept)
 
     def windows(self, length: int, second: list[int]) -> tuple[list[range], list[int]]:
         """Overlapping ranges that cover a first text of `length` tokens, and what fits of `second` beside each."""
         second = self.truncate([0] * min(max(length, 1), self.max_seq_length), second)[1]
         room = self.pair_room - len(second) if second else self.max_seq_length - 2
         return sliding_spans(length, room, self.doc_stride or max(room // 2, 1)), second
+
+    def pooled_record(self, first: list[int], second: list[int]) -> tuple[dict[str, list[int]], bool]:
+        """A text's windows end to end, and whether any of it was left out. All but the last window are full."""
+        (whole, *_), kept = self.windows(self.max_seq_length, second)
+        room = len(whole)
+        stride = min(self.doc_stride or room - room // 4, room)
+        read = self.cut(first, room + stride * ((self.pooled_windows or 1) - 1))
+        windows = [self.join(read[span.start : span.stop], kept) for span in sliding_spans(len(read), room, stride)]
+        record = {x.name: [value for window in windows for value in window[x.name]] for x in TEXT_FEATURES}
+        return record, (read, kept) != (first, second)
 
 
 class LeftToRightEncoder(TextEncoder):

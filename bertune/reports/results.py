@@ -64,7 +64,7 @@ def set_results_aside(folder: Path) -> Path | None:
 
 
 def write_predictions(path: Path, predictions: Iterable[Mapping[str, Any]]) -> None:
-    storage.write_lines(path, (json.dumps(prediction, ensure_ascii=False) for prediction in predictions))
+    storage.write_lines(path, (json.dumps(prediction, ensure_ascii=False, default=dict) for prediction in predictions))
 
 
 def write_by_id(path: Path, entries: Iterable[tuple[str, Any]]) -> None:

@@ -117,6 +117,9 @@ def find_model(
     config_file = flags.bert_config_file or _first_file(folders, (CONFIG_FILE, "config.json"), "bert_config_file")
     given = families.named_backbone(flags.backbone) if flags.backbone else None
     config = families.read_config(config_file, is_left_to_right, given)
+    config.pooling = flags.pooling or config.pooling
+    if flags.dropout is not None:
+        vars(config).update({name: flags.dropout for name in vars(config) if name.endswith("dropout_prob")})
     vocab_file = _vocab_file(flags, folders)
     tokenizer = _tokenizer(flags, origin, vocab_file)
     is_own_copy = origin.own_run and vocab_file.parent == origin.own_run.folder and not flags.vocab_file
@@ -134,7 +137,7 @@ def find_model(
 
     def chosen(name: str) -> Any:
         value = getattr(flags, name)
-        return earlier_flags[name] if value is None and earlier_flags else value
+        return earlier_flags.get(name) if value is None and earlier_flags else value
 
     length = chosen("max_seq_length") or min(default_length, config.max_position_embeddings)
     if length > config.max_position_embeddings:
@@ -143,7 +146,10 @@ def find_model(
         )
     special = families.backbone_of(config).special_tokens(tokenizer)
     encoder_class = LeftToRightEncoder if is_left_to_right else TextEncoder
-    encoder = encoder_class(tokenizer, length, bool(chosen("sliding_windows")), chosen("doc_stride"), special)
+    windows = bool(chosen("sliding_windows")), chosen("doc_stride")
+    encoder = encoder_class(
+        tokenizer, length, *windows, special, chosen("truncation") or "head", chosen("pooled_windows")
+    )
     return ModelSource(origin, config, vocab_file, encoder)
 
 

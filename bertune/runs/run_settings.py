@@ -1,17 +1,20 @@
 """A run's settings. A task's own are declared with the task."""
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from bertune import storage, tpu_runtime
+from bertune.backbones.config import POOLINGS
 from bertune.errors import InputError
 from bertune.processors import registry
 from bertune.processors.base import DEFAULT_MAX_SEQ_LENGTH
-from bertune.processors.inputs import Split, TaskInputs
+from bertune.processors.inputs import Split, TaskInputs, TaskOptions
 from bertune.processors.multitask.mixture import MixtureOptions
 from bertune.processors.multitask.student import StudentOptions
+from bertune.runs.recipe import Choice
 from bertune.settings import MAX_SEED, REQUIRED, Setting, Settings, as_json, setting
 
 AUTO_PRECISION = "auto"
@@ -48,6 +51,24 @@ class ModelSettings(Settings):
         None, "Tokens between windows' starts: half a window, 128 for questions, a whole for rank.", 1, shapes="records"
     )
     backbone: str | None = setting(None, "Your own family of models, as my_module:MyBackbone.")
+    truncation: str | None = setting(
+        None,
+        "What is kept of a text that is too long: its start, its end, or half of each.",
+        choices=("head", "tail", "both"),
+        shapes="records",
+        before="head",
+        shown_default="head",
+    )
+    pooled_windows: int | None = setting(
+        None, "Read up to this many windows of a long text together, so that one can decide.", 2, 64, shapes="records"
+    )
+    dropout: float | None = setting(None, "The rate of all dropout. The config's unless given.", 0, 0.9)
+    pooling: str | None = setting(
+        None,
+        "A text's vector is its first token's, or the mean of all. A trained model keeps its own.",
+        choices=POOLINGS,
+        shown_default="cls",
+    )
 
 
 class BatchSettings(Settings):
@@ -96,6 +117,12 @@ class TrainingSettings(Settings):
     save_checkpoints_steps: int = setting(1000, "Steps between checkpoints. The last step is always saved.", 1)
     keep_checkpoint_max: int = setting(5, "Checkpoints to keep, besides the best. 0 keeps all.", 0)
     log_every_n_steps: int = setting(10, "Steps between lines of train_log.jsonl, and between summaries.", 1)
+    head_init: str = setting(
+        "random",
+        "A new head starts at random, or from a linear fit on the frozen model's vectors.",
+        choices=("random", "linear"),
+        shapes="training",
+    )
 
     @property
     def seed_of_data(self) -> int:
@@ -129,8 +156,11 @@ class TrialSettings(Settings):
     num_trials: int | None = setting(None, "Repeat the run with seeds counting up, in trial_1/ and so on.", 1, 1000)
     n_writes_test: int | None = setting(None, "Only this many first trials predict. All unless given.", 1)
     n_writes_distill: int | None = setting(None, "Only this many write outputs for students.", 1, shown_default=1)
+    num_folds: int | None = setting(None, "Cross-validate: hold out each of this many parts in turn.", 2, 100)
 
     def check(self) -> None:
+        if self.num_folds and self.num_trials:
+            raise InputError("--num_folds and --num_trials each repeat the run. Leave one of them out.")
         if (self.n_writes_test or self.n_writes_distill) and not self.num_trials:
             raise InputError(
                 "--n_writes_test and --n_writes_distill count trials. Add --num_trials, or leave them out."
@@ -190,6 +220,9 @@ class RunSettings(Settings):
     write_distill_outputs: bool = setting(False, "Write the outputs on the training set, for a student to learn from.")
     cache_dir: Path | None = setting(None, "The cached records, which runs may share. output_dir/records unless given.")
     tasks_file: Path | None = setting(None, "A JSON object from each task's name to its own task_name and data flags.")
+    recipe: str | None = setting(
+        None, "Choose the model and the settings of training from the data. A given flag wins.", choices=("auto",)
+    )
     inputs: TaskInputs = TaskInputs()
     model: ModelSettings = ModelSettings()
     batches: BatchSettings = BatchSettings()
@@ -199,6 +232,21 @@ class RunSettings(Settings):
     devices: DeviceSettings = DeviceSettings()
     # What `tasks_file` holds.
     tasks: tuple[NamedTask, ...] = ()
+    # The flags that were given, even if with their default, and what the recipe chose for others.
+    given: frozenset[str] = dataclasses.field(default=frozenset(), compare=False)
+    choices: tuple[Choice, ...] = ()
+
+    def given_values(self) -> dict[str, Any]:
+        defaults = {declared.name: declared.default for declared in self.all_declared()}
+        values = self.by_flag().items()
+        return {name: x for name, x in values if x is not None and (name in self.given or x != defaults.get(name))}
+
+    def with_flags(self, values: Mapping[str, Any]) -> "RunSettings":
+        """A copy with other values, by their flags' names. A name that no group declares is a task's option."""
+        own = {declared.name for declared in self.all_declared()}
+        options = TaskOptions(**vars(self.inputs.options) | {name: x for name, x in values.items() if name not in own})
+        changed = self.changed(values)
+        return dataclasses.replace(changed, inputs=dataclasses.replace(changed.inputs, options=options))
 
     def splits(self) -> list[Split]:
         wanted = {Split.TRAIN: self.do_train, Split.DEV: self.do_eval, Split.TEST: self.do_predict}
@@ -233,8 +281,12 @@ class RunSettings(Settings):
             raise InputError(f"--records_dir is read instead of --{files[0]}. Leave one of them out.")
         if self.batches.records_dir and self.write_distill_outputs:
             raise InputError("--write_distill_outputs reads the texts. Give their files instead of --records_dir.")
+        if self.batches.records_dir and self.recipe and self.do_train:
+            raise InputError("--recipe looks at the texts. Give their files instead of --records_dir.")
+        if self.trials.num_folds:
+            self._check_folds()
         for name in ("eval_every_n_steps", "early_stopping_patience", "use_best_checkpoint"):
-            if self.do_train and not self.do_eval and getattr(self.evaluation, name):
+            if self.do_train and not (self.do_eval or self.trials.num_folds) and getattr(self.evaluation, name):
                 raise InputError(f"--{name} needs evaluations while training. Add --do_eval.")
         options = self.inputs.options
         if options.predictions_file and (self.trials.num_trials or self.tasks or "," in (self.task_name or "")):
@@ -249,6 +301,16 @@ class RunSettings(Settings):
             raise InputError(
                 "--unlabelled_file is for --teachers or --write_distill_outputs. Add one, or leave it out."
             )
+
+    def _check_folds(self) -> None:
+        is_one_task = self.task_name and not self.tasks and "," not in self.task_name
+        if not (is_one_task and "dev_fold" in registry.create_processor(self.task_name or "").Options.declared):
+            raise InputError(
+                "--num_folds is for one task that learns from your own rows, such as classify. Leave it out."
+            )
+        others = ("dev_file", "dev_fraction", "dev_fold", "records_dir", "do_predict", "write_distill_outputs")
+        if not self.do_train or any(map(self.by_flag().get, others)):
+            raise InputError(f"--num_folds takes --do_train, and none of {', '.join(f'--{x}' for x in others)}.")
 
     def _check_task_names(self) -> None:
         """A misspelt task is refused before any model is fetched. A trained mixture's tasks may have any name."""

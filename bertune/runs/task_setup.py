@@ -13,6 +13,8 @@ from bertune.processors.inputs import Parent
 from bertune.processors.multitask.mixture import HEAD_NAME, Tasks
 from bertune.processors.multitask.student import create_member
 from bertune.processors.registry import are_one_task, is_dotted_path
+from bertune.processors.text_encoder import LENGTH_SETTINGS
+from bertune.processors.texts.sentence import SentenceProcessor
 from bertune.runs import parent_run, published_heads
 from bertune.runs.mixture_setup import create_mixture
 from bertune.runs.model_source import ModelSource, Origin, find_model, find_origin
@@ -169,8 +171,20 @@ def _refuse_unused_options(settings: RunSettings, task_name: str, tasks: Tasks, 
         raise InputError("Padded records are written for one task at a time. Leave out --write_padded_records.")
     if settings.model.sliding_windows is False and always_windows:
         raise InputError(f"The task {task_name} always uses windows, so that no word is lost. Leave out that flag.")
-    if settings.model.doc_stride and not (always_windows or encoder.sliding_windows):
+    _refuse_unused_reading(settings, task_name, tasks, encoder)
+    if settings.model.doc_stride and not (always_windows or encoder.sliding_windows or encoder.pooled_windows):
         raise InputError("--doc_stride is the step between windows. Add --sliding_windows, or leave it out.")
+
+
+def _refuse_unused_reading(settings: RunSettings, task_name: str, tasks: Tasks, encoder: TextEncoder) -> None:
+    asked = {"truncation": encoder.truncation != "head", "pooled_windows": encoder.pooled_windows}
+    for name in filter(asked.get, asked):
+        if not all(isinstance(member.task, SentenceProcessor) for member in tasks.members):
+            raise InputError(f"The task {task_name} has no answer for a whole text. Leave out --{name}.")
+        if encoder.sliding_windows:
+            raise InputError(f"--sliding_windows reads all of a text, window by window. Leave out that or --{name}.")
+    if encoder.pooled_windows and settings.batches.write_padded_records:
+        raise InputError("The original's records hold one window. Leave out --write_padded_records.")
 
 
 def _resolved(settings: RunSettings, model: ModelSource, tasks: Tasks) -> RunSettings:
@@ -187,7 +201,6 @@ def _resolved(settings: RunSettings, model: ModelSource, tasks: Tasks) -> RunSet
     found = dataclasses.replace(
         settings.model,
         do_lower_case=model.encoder.tokenizer.do_lower_case,
-        max_seq_length=model.encoder.max_seq_length,
-        sliding_windows=model.encoder.sliding_windows,
+        **{name: getattr(model.encoder, name) for name in LENGTH_SETTINGS},
     )
     return dataclasses.replace(settings, inputs=inputs, evaluation=evaluation, model=found)

@@ -1,8 +1,10 @@
 """The settings of the commands that train nothing."""
 
+import dataclasses
 from pathlib import Path
 from typing import NamedTuple
 
+from bertune import storage
 from bertune.data.readers.documents import BREAKS
 from bertune.data.readers.read_options import ColumnChoice, ReadOptions
 from bertune.errors import InputError
@@ -46,6 +48,19 @@ class TpuCheckSettings(Settings):
         self.run.check()
 
 
+class TuneSettings(Settings):
+    """The search."""
+
+    run: RunSettings
+    time_budget: float = setting(1800.0, "The seconds for all trials, those of earlier commands too.", 0)
+    max_trials: int = setting(100, "Stop after this many trials, if time is left.", 1, 10_000)
+
+    def check(self) -> None:
+        dataclasses.replace(self.run, do_train=True, do_eval=True).check()
+        if self.run.trials.num_trials or self.run.trials.num_folds or "://" in storage.shown(self.run.output_dir):
+            raise InputError("A search takes an --output_dir on a disk, and neither --num_trials nor --num_folds.")
+
+
 class InspectSettings(Settings):
     """Inspecting."""
 
@@ -69,6 +84,8 @@ class RecordsSettings(Settings):
 
     def check(self) -> None:
         self.run.check()
+        if self.run.recipe or self.run.trials.num_folds:
+            raise InputError("--recipe and --num_folds are for a run that reads the texts itself. Leave them out.")
         if self.run.batches.records_dir:
             raise InputError("--records_dir is for the run that reads the records. They are written to --output_dir.")
         if self.job_id is not None and self.job_id >= self.num_jobs:

@@ -126,15 +126,15 @@ class Predictor:
             for row, own, extra in zip(rows, featurized, extras, strict=True)
         ]
 
-    def answer(self, prepared: Sequence[Prepared]) -> list[Prediction]:
-        """The other half."""
+    def answer(self, prepared: Sequence[Prepared], decode: str = "decode") -> list[Prediction]:
+        """The other half. `decode` names the task's method that makes an answer of the outputs."""
         outputs, predictions = iter(self._outputs([record for own in prepared for record in own.records])), []
         joined = ((vars(own.example), [Window(record, next(outputs)) for record in own.records]) for own in prepared)
         for member, examples in self._task.tasks.by_member(joined):
             for example, windows in examples:
                 check_not_nan(example, windows)
                 with self._lock:
-                    predictions.append(member.task.decode(example, windows, self._task.model.encoder))
+                    predictions.append(getattr(member.task, decode)(example, windows, self._task.model.encoder))
         return [{**own.extras, **prediction} for own, prediction in zip(prepared, predictions, strict=True)]
 
     def _outputs(self, records: Sequence[Record]) -> list[Mapping[str, Any]]:

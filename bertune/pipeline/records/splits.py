@@ -23,11 +23,13 @@ from bertune.processors import Featurized, Processor, Split, TextEncoder
 from bertune.processors.multitask.mixture import Tasks, options_before
 from bertune.processors.multitask.student import COUNTED
 from bertune.processors.registry import is_built_in
+from bertune.processors.text_encoder import LENGTH_SETTINGS
+from bertune.processors.texts.sentence import SentenceProcessor
 from bertune.runs.run_settings import RunSettings
 from bertune.runs.shards import ENTRIES_FOLDER, Shards
 
 _CHUNK_EXAMPLES = 1024
-WORRYING_UNKNOWN_SHARE = 0.05
+WORRYING_UNKNOWN_SHARE = WORRYING_TRUNCATED_SHARE = 0.05
 
 _log = logging.getLogger(__name__)
 
@@ -56,7 +58,7 @@ class SplitRecords:
 
     def batcher(self, packing: bool = True, static_shapes: bool = False) -> Batcher:
         return Batcher(
-            self.model_features(), self.encoder.max_seq_length, packing, static_shapes, self._inputs_per_record
+            self.model_features(), self.encoder.longest_record, packing, static_shapes, self._inputs_per_record
         )
 
     def model_features(self) -> tuple[Feature, ...]:
@@ -71,7 +73,7 @@ class SplitRecords:
     def meaning(self) -> dict[str, Any]:
         """The settings that shape records. Those made under others cannot be used."""
         encoder = self.encoder
-        lengths = {name: getattr(encoder, name) for name in ("max_seq_length", "sliding_windows", "doc_stride")}
+        lengths = {name: getattr(encoder, name) for name in LENGTH_SETTINGS}
         return {**self.tasks.describe(), **self.tasks.record_settings(self.split), **encoder.facts(), **lengths}
 
     def recipe(self) -> dict[str, Any]:
@@ -178,12 +180,19 @@ class SplitRecords:
     def _report_task(self, title: str, task: Processor, counts: collections.Counter[str], is_reused: bool) -> None:
         unknown_share = counts["unknown_tokens"] / max(counts["tokens"], 1)
         windows = f" in {counts['records']:,} windows" if counts["records"] != counts["examples"] else ""
-        truncated = f"{counts['truncated']:,} truncated to {self.encoder.max_seq_length} tokens"
+        truncated = f"{counts['truncated']:,} truncated to {self.encoder.longest_record} tokens"
         unknown = f"{unknown_share:.2%} unknown tokens{' (cached)' if is_reused else ''}"
         _log.info("%s: %s examples%s, %s, %s.", title, f"{counts['examples']:,}", windows, truncated, unknown)
         for name, meaning in {**task.counted, **COUNTED}.items():
             if counts[name]:
                 _log.info("%s: %s %s.", title, f"{counts[name]:,}", meaning)
+        if counts["truncated"] > WORRYING_TRUNCATED_SHARE * counts["examples"] and isinstance(task, SentenceProcessor):
+            _log.warning(
+                "%.0f%% of the %s texts are cut short. To read more, raise --max_seq_length or --pooled_windows, "
+                "or choose what is kept with --truncation.",
+                100 * counts["truncated"] / counts["examples"],
+                title,
+            )
         if counts["empty"]:
             _log.warning("%s of the %s examples have no text. They are kept.", f"{counts['empty']:,}", title)
         warn_of_unknown_tokens(title, unknown_share)

@@ -172,10 +172,15 @@ class TaggingProcessor(TaggedFileProcessor):
     def record_labels(self, example: TaggedExample) -> Mapping[str, Any]:
         return {}
 
-    def decode(self, example: TaggedExample, windows: Sequence[Window], encoder: TextEncoder) -> Prediction:
+    def tag_probabilities(self, example: TaggedExample, windows: Sequence[Window], encoder: TextEncoder) -> Prediction:
+        """All the `tags`, and their probabilities `by_word`, [words, tags]."""
         (pieces,) = _word_pieces([example], encoder)
         *firsts, length = itertools.accumulate(map(len, pieces), initial=0)
         by_word = token_probabilities(encoder, length, _context_ids(example, encoder), windows)[firsts]
+        return {"tags": self._tags.names, "by_word": by_word}
+
+    def decode(self, example: TaggedExample, windows: Sequence[Window], encoder: TextEncoder) -> Prediction:
+        by_word = self.tag_probabilities(example, windows, encoder)["by_word"]
         tags = [self._tags.names[index] for index in by_word.argmax(axis=1)]
         if not self._has_entities:
             return {"words": example.words, "tags": tags}

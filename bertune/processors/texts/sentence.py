@@ -107,6 +107,9 @@ class SentenceProcessor(Processor):
             elif encoder.sliding_windows:
                 spans, kept = encoder.windows(len(first), second)
                 texts, truncated = [encoder.join(first[span.start : span.stop], kept) for span in spans], kept != second
+            elif encoder.pooled_windows:
+                text, truncated = encoder.pooled_record(first, second)
+                texts = [text]
             else:
                 both = encoder.truncate(first, second)
                 texts, truncated = [encoder.join(*both)], both != (first, second)

@@ -1,0 +1,1 @@
+"""Training from Python. Import these names from `bertune`."""

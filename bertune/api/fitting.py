@@ -1,0 +1,88 @@
+"""`bertune.fit`: a run, by the settings that the command takes as flags."""
+
+import contextlib
+import logging
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from bertune import storage, tf_internals
+from bertune.cli import console, run_flags
+from bertune.errors import InputError, RunError, SettingError
+from bertune.pipeline.progress import Progress
+from bertune.serving.predictor import Predictor
+
+
+@dataclass(frozen=True)
+class Run:
+    """What `fit` gives. `results` are those of the dev set, if it was scored."""
+
+    output_dir: str
+    results: Mapping[str, Any]
+
+    def predictor(self, **options: Any) -> Predictor:
+        """The trained model. It takes the options of `Predictor.load`."""
+        return Predictor.load(self.output_dir, **options)
+
+
+def fit(*, verbose: bool = True, **settings: Any) -> Run:
+    """Trains any task, as `bertune run --do_train --recipe=auto` does.
+
+    ```python
+    run = bertune.fit(task_name="squad", train_file="questions.json", do_eval=True, output_dir="out")
+    ```
+
+    Args:
+        verbose: Show progress and the log. Warnings are shown in any case.
+        **settings: The flags of `bertune run`, by name. None leaves one out, `recipe` too.
+    """
+    settings = {"do_train": True, "do_eval": settings.get("dev_file") is not None, "recipe": "auto", **settings}
+    return run_with(settings, verbose)
+
+
+def run_with(values: Mapping[str, Any], verbose: bool, reword: Callable[[str], str] = str) -> Run:
+    """`reword` is applied to every message."""
+    with _as_in_python(verbose, reword) as progress:
+        settings = run_flags.parse(_arguments(values), owns_process=False)
+        from bertune.pipeline.run import run
+
+        with tf_internals.random_seed_kept():
+            return Run(storage.shown(settings.output_dir), run(settings, progress) or {})
+
+
+def _arguments(values: Mapping[str, Any]) -> list[str]:
+    arguments = []
+    for name, value in values.items():
+        if isinstance(value, Mapping):
+            value = [f"{key}={own}" for key, own in value.items()]
+        parts = [
+            os.fspath(x) if isinstance(x, os.PathLike) else str(x)
+            for x in (value if isinstance(value, list | tuple) else [value])
+        ]
+        if value is not None:
+            arguments += [f"--{name}={x}" for x in (parts if name == "train_file" else [",".join(parts)])]
+    return arguments
+
+
+@contextlib.contextmanager
+def _as_in_python(verbose: bool, reword: Callable[[str], str]) -> Iterator[Progress]:
+    def spelled(message: str) -> str:
+        return reword(_without_dashes(message))
+
+    try:
+        with console.logs_and_progress(logging.INFO if verbose else logging.WARNING, spelled) as bars:
+            yield bars if verbose else Progress()
+    except SettingError:
+        raise
+    except (InputError, RunError) as error:
+        error.args = (spelled(storage.shown(error)),)
+        raise
+
+
+def _without_dashes(message: str) -> str:
+    """What is in quotation marks is the user's own text."""
+    message = message.removeprefix("flag ").removesuffix(" See --help.").replace("command line flag", "setting")
+    pattern = r"""(?<!\w)'[^'\n]*'|"[^"\n]*"|(?<![\w/-])--(no(?=use_|packing|data_))?(?=[a-z])(\w+)"""
+    return re.sub(pattern, lambda x: x[0] if x[2] is None else f"{x[2]}=False" if x[1] else x[2], message)

@@ -1,0 +1,221 @@
+"""`bertune tune`: searches around the recipe's settings within a time, and keeps the best run."""
+
+import contextlib
+import dataclasses
+import gc
+import logging
+import math
+import shutil
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from bertune import storage
+from bertune.errors import InputError
+from bertune.estimator import NanLossDuringTrainingError
+from bertune.pipeline.hardware import find_hardware
+from bertune.pipeline.preparation import PreparedRun, prepare
+from bertune.pipeline.progress import Progress
+from bertune.pipeline.run import run
+from bertune.reports.pages import render
+from bertune.runs.recipe import NEEDING_DEV
+from bertune.runs.run_settings import RunSettings
+from bertune.runs.tool_settings import TuneSettings
+
+try:
+    import optuna
+    from optuna.trial import TrialState
+except ModuleNotFoundError:
+    raise InputError("Searching needs Optuna. Run `pip install '.[tune]'` in bertune's folder.") from None
+
+FORMAT_VERSION = 1
+_EVALUATIONS = 4
+_OUTCOMES = {"COMPLETE": "finished", "PRUNED": "stopped, as it fell behind", "FAIL": "interrupted"}
+
+_log = logging.getLogger(__name__)
+
+
+class _OutOfTime(Exception):
+    pass
+
+
+class _Watcher(Progress):
+    """Shows a trial's progress, and ends the trial where it falls behind or the time is up."""
+
+    def __init__(self, shown: Progress, trial: optuna.Trial, deadline: float) -> None:
+        self._shown, self._trial, self._deadline = shown, trial, deadline
+        self.titles: list[str] = []
+
+    def start(self, title: str, unit: str, total: int | None, done: int = 0) -> None:
+        self.titles.append(title)
+        self._shown.start(title, unit, total, done)
+        if title == "Training":
+            self._step, self._last_step = done, total or 1
+
+    def advance(self, count: int, loss: float | None = None) -> None:
+        self._shown.advance(count, loss)
+        if self.titles[-1] == "Training":
+            self._step += count
+            if time.monotonic() > self._deadline:
+                raise _OutOfTime
+
+    def finish(self) -> None:
+        self.titles.pop()
+        self._shown.finish()
+
+    def evaluated(self, score: float) -> None:
+        if "Training" in self.titles:
+            self._trial.report(score, round(_EVALUATIONS * self._step / self._last_step))
+            if self._trial.should_prune():
+                raise optuna.TrialPruned
+
+
+def tune(settings: TuneSettings, progress: Progress) -> dict[str, Any]:
+    """Returns the best trial's score and settings."""
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    asked, folder = settings.run, settings.run.output_dir
+    with storage.exclusive_use(folder):
+        first = dataclasses.replace(asked, output_dir=folder / "trials", do_train=True, do_eval=True, do_predict=False)
+        job = prepare(dataclasses.replace(first, recipe="auto"), progress, False, find_hardware(first))
+        chosen = {x.name: x.value for x in job.settings.choices if x.name not in NEEDING_DEV[:2]}
+        base = first.with_flags({**chosen, "recipe": None, "cache_dir": asked.cache_dir or folder / "records"})
+        space = _space(chosen, job.settings.batches.gradient_accumulation_steps)
+        study = _open_study(folder, job, space, chosen)
+        while (spent := _spent(study)) < settings.time_budget and _ended(study) < settings.max_trials:
+            has_best = any(trial.state == TrialState.COMPLETE for trial in study.trials)
+            _try(study, study.ask(space), base, job, progress, settings.time_budget - spent if has_best else math.inf)
+            _keep_best(study, folder)
+            _write_page(study, folder, job.best_metric)
+        if not any(trial.state == TrialState.COMPLETE for trial in study.trials):
+            raise InputError(
+                f"No trial finished; {folder / 'tune.html'} says why. Raise --time_budget or --max_trials."
+            )
+        _keep_best(study, folder)
+        _write_page(study, folder, job.best_metric)
+    if asked.do_predict:
+        run(
+            dataclasses.replace(base, output_dir=folder / "best", do_train=False, do_eval=False, do_predict=True),
+            progress,
+        )
+    _log.info("The best run is %s, and the search is shown in %s.", folder / "best", folder / "tune.html")
+    return {job.best_metric: study.best_value, **study.best_params}
+
+
+def _space(chosen: Mapping[str, Any], shares: int) -> dict[str, Any]:
+    """Only what the recipe chose is searched, so a flag that was given stays as it is."""
+    numbers, options = optuna.distributions.FloatDistribution, optuna.distributions.CategoricalDistribution
+    ranges: dict[str, Callable[[Any], Any]] = {
+        "learning_rate": lambda rate: numbers(rate / 4, rate * 4, log=True),
+        "num_train_epochs": lambda epochs: numbers(max(epochs / 3, 1), epochs * 2, log=True),
+        "train_batch_size": lambda size: options([size, size * 2] + [size // 2] * (size % (16 * shares) == 0)),
+        "dropout": lambda _: options([0.1, 0.2, 0.3]),
+        "pooling": lambda _: options(["mean", "cls"]),
+        "head_init": lambda _: options(["linear", "random"]),
+    }
+    if not ranges.keys() & chosen.keys():
+        raise InputError("Every setting that is searched was given. Leave out --learning_rate, or use `bertune run`.")
+    return {name: around(chosen[name]) for name, around in ranges.items() if name in chosen}
+
+
+def _open_study(folder: Path, job: PreparedRun, space: Mapping[str, Any], chosen: Mapping[str, Any]) -> optuna.Study:
+    """The first trial has the recipe's settings, and one that was interrupted is tried again."""
+    study = optuna.create_study(
+        storage=f"sqlite:///{str(folder.resolve() / 'tune.sqlite').replace('%', '%25').replace('?', '%3F')}",
+        study_name="bertune",
+        direction="maximize" if job.tasks.is_higher_better(job.best_metric) else "minimize",
+        pruner=optuna.pruners.MedianPruner(n_startup_trials=2, n_warmup_steps=2),
+        load_if_exists=True,
+    )
+    data = [entry.examples_digest for entry in job.data.values()]
+    model = [job.settings.model.init_checkpoint, job.model.facts(is_training=True)]
+    inputs = storage.value_digest([job.settings.binding(), data, model, job.best_metric, sorted(space)])
+    if not study.trials:
+        study.set_user_attr("format_version", FORMAT_VERSION)
+        study.set_user_attr("inputs_sha256", inputs)
+        study.enqueue_trial({name: chosen[name] for name in space})
+    storage.check_format_version(folder / "tune.sqlite", study.user_attrs, FORMAT_VERSION)
+    if study.user_attrs["inputs_sha256"] != inputs:
+        raise InputError(f"{folder} holds a search with other data or flags. Use a new --output_dir.")
+    for trial in study.get_trials(states=[TrialState.RUNNING]):
+        study.tell(trial.number, state=TrialState.FAIL)
+        study.enqueue_trial(trial.params)
+    study.sampler = optuna.samplers.TPESampler(n_startup_trials=4, seed=job.settings.training.seed + len(study.trials))
+    return study
+
+
+def _ended(study: optuna.Study) -> int:
+    return sum(trial.state.is_finished() for trial in study.trials)
+
+
+def _spent(study: optuna.Study) -> float:
+    return sum(trial.user_attrs.get("seconds", 0) for trial in study.trials)
+
+
+def _trial_folder(folder: Path, params: Mapping[str, Any]) -> Path:
+    """It is named for the settings, so that a trial which is tried again resumes."""
+    return folder / "trials" / storage.value_digest(sorted(params.items()))[:8]
+
+
+def _try(
+    study: optuna.Study, trial: optuna.Trial, base: RunSettings, job: PreparedRun, progress: Progress, seconds: float
+) -> None:
+    _log.info("Trial %d: %s.", trial.number + 1, _in_words(trial.params))
+    own = base.with_flags({**trial.params, "output_dir": _trial_folder(base.output_dir.parent, trial.params)})
+    records, training = len(job.epoch or ()), own.training
+    steps = training.num_train_steps or max(int(records / own.batches.train_batch_size * training.num_train_epochs), 1)
+    every = own.evaluation.eval_every_n_steps or math.ceil(steps / _EVALUATIONS)
+    own = own.with_flags({"num_train_steps": steps, "eval_every_n_steps": every, "keep_checkpoint_max": 1})
+    began, score = time.monotonic(), None
+    watcher = _Watcher(progress, trial, began + seconds)
+    try:
+        score, state = float((run(own, watcher) or {})[job.best_metric]), TrialState.COMPLETE
+    except optuna.TrialPruned:
+        state = TrialState.PRUNED
+    except (_OutOfTime, NanLossDuringTrainingError) as error:
+        trial.set_user_attr("outcome", "out of time" if isinstance(error, _OutOfTime) else "diverged")
+        state = TrialState.FAIL
+    while watcher.titles:
+        watcher.finish()
+    trial.set_user_attr("seconds", time.monotonic() - began)
+    # A correlation is NaN where all answers are the same.
+    study.tell(trial, *((None, TrialState.FAIL) if score is not None and math.isnan(score) else (score, state)))
+    gc.collect()
+
+
+def _keep_best(study: optuna.Study, folder: Path) -> None:
+    """Moves the best run to `best/`, and deletes the others. Doing it again after a crash finishes the work."""
+    with contextlib.suppress(ValueError):
+        if (newest := _trial_folder(folder, study.best_params)).exists():
+            shutil.rmtree(folder / "best", ignore_errors=True)
+            newest.rename(folder / "best")
+    for trial in study.get_trials(states=[TrialState.COMPLETE, TrialState.PRUNED, TrialState.FAIL]):
+        if "seconds" in trial.user_attrs:
+            shutil.rmtree(_trial_folder(folder, trial.params), ignore_errors=True)
+
+
+def _in_words(params: Mapping[str, Any]) -> str:
+    return " ".join(f"--{name}={x:.3g}" if isinstance(x, float) else f"--{name}={x}" for name, x in params.items())
+
+
+def _write_page(study: optuna.Study, folder: Path, metric: str) -> None:
+    trials = [
+        {
+            "number": trial.number + 1,
+            "score": trial.value,
+            "outcome": trial.user_attrs.get("outcome", _OUTCOMES[trial.state.name]),
+            "seconds": round(trial.user_attrs.get("seconds", 0)),
+            "settings": trial.params,
+        }
+        for trial in study.trials
+        if trial.state.is_finished()
+    ]
+    best = study.best_trial if any(trial["outcome"] == "finished" for trial in trials) else None
+    content = {
+        "metric": metric,
+        "trials": trials,
+        "best": best and best.number + 1,
+        "flags": best and _in_words(best.params),
+    }
+    storage.write_json(folder / "tune.json", {"format_version": FORMAT_VERSION, **content})
+    storage.write_lines(folder / "tune.html", [render("tune", **content)])

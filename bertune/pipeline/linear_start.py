@@ -1,0 +1,157 @@
+"""`--head_init=linear`: a head's first weights, fitted on the vectors of the frozen model.
+
+A random head sends noise back through the encoder, which on few rows spoils what pre-training taught it.
+N is the number of vectors, H their size, and K the head's outputs.
+"""
+
+import logging
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from scipy.optimize import minimize
+from scipy.special import expit, log_softmax
+
+from bertune.data.features import TEXT_FEATURES, Feature, Record
+from bertune.data.records import AnyRecords, read_records
+from bertune.errors import InputError
+from bertune.estimator.engine.step import as_tensors, to_numpy
+from bertune.modeling import ClassificationHead, Encoder, Head, HeadResult, MultiLabelHead, RegressionHead, TaggingHead
+from bertune.modeling.heads import Tensors
+from bertune.pipeline.hardware import uncompiled_runtime
+from bertune.pipeline.input_fn import Batcher
+from bertune.pipeline.model_fn import load_graph
+from bertune.runs.task_setup import ReadyTask
+
+# The fit is only a start, so a large training set is sampled.
+_MAX_RECORDS, _MAX_TOKEN_VECTORS, _MAX_TARGETS = 4096, 16_384, 2**23
+_BATCH_TOKENS = 2048
+# The variance that is expected of a weight, where the vectors have been scaled to a mean square length of 1.
+_VARIANCE = 4
+
+_log = logging.getLogger(__name__)
+
+
+class FrozenModel:
+    """The model that a run starts from, under another head."""
+
+    def __init__(self, job: ReadyTask, head: Head) -> None:
+        self._batcher = Batcher(TEXT_FEATURES, job.model.encoder.longest_record, packing=True)
+        self.graph = load_graph(job, self._batcher.signature(None), uncompiled_runtime(), head)
+        self._network = self.graph.plain_function(self.graph.spec.predictions)
+
+    def outputs(self, records: Sequence[Record]) -> list[Mapping[str, Any]]:
+        waiting, found = sorted(range(len(records)), key=lambda x: len(records[x]["input_ids"])), dict[int, Any]()
+        while waiting:
+            size = max(_BATCH_TOKENS // len(records[waiting[-1]]["input_ids"]), 1)
+            waiting, numbers = waiting[:-size], waiting[-size:]
+            batch = self._batcher.batch([records[number] for number in numbers], len(numbers))
+            arrays = to_numpy(self._network(*as_tensors(batch)))
+            found |= {number: {name: x[place] for name, x in arrays.items()} for place, number in enumerate(numbers)}
+        return [found[number] for number in range(len(records))]
+
+
+@dataclass(frozen=True)
+class VectorsHead(Head):
+    is_by_token: bool
+
+    @property
+    def label_features(self) -> tuple[Feature, ...]:
+        return ()
+
+    def __call__(self, encoder: Encoder, features: Tensors) -> HeadResult:
+        vectors = encoder.tokens.by_record(encoder.sequence()) if self.is_by_token else encoder.pooled()
+        nothing = tf.zeros(tf.shape(vectors)[:1])
+        return HeadResult({"vectors": vectors}, nothing, nothing)
+
+
+def can_start_linearly(head: Head) -> bool:
+    """A subclass may compute something else."""
+    return type(head) in (ClassificationHead, MultiLabelHead, RegressionHead, TaggingHead)
+
+
+def linear_head(job: ReadyTask, stored: AnyRecords) -> dict[str, Any]:
+    """The head's variables by name, from the training records."""
+    head: Any = job.tasks.create_head()
+    if not can_start_linearly(head) or job.model.origin.pretrained is None:
+        raise InputError(
+            "--head_init=linear is for one task of labels, numbers or tags, with --init_checkpoint and no teacher. "
+            "Leave it out."
+        )
+    is_by_token = isinstance(head, TaggingHead)
+    units = head.num_tags if is_by_token else head.units
+    numbers = np.random.RandomState(0).permutation(len(stored))[: min(_MAX_RECORDS, _MAX_TARGETS // units)]
+    records = list(read_records(stored, numbers))
+    if is_by_token:
+        ends = np.cumsum([len(record["input_ids"]) for record in records])
+        records = records[: np.searchsorted(ends, min(_MAX_TOKEN_VECTORS, _MAX_TARGETS // units)) + 1]
+    records += _named_labels(job, head) * 2
+    tf.random.set_seed(job.settings.training.seed)
+    frozen = FrozenModel(job, VectorsHead(is_by_token))
+    found = [own["vectors"] for own in frozen.outputs(records)]
+    if is_by_token:
+        labels = np.concatenate([record["tag_ids"] for record in records])
+        vectors = np.concatenate([own[: len(record["tag_ids"])] for own, record in zip(found, records, strict=True)])
+    else:
+        labels, vectors = np.array([record["label_ids"] for record in records]), np.stack(found)
+    weights, bias = _fit(head, vectors, labels, units)
+    _log.info("The head starts from a linear fit on the frozen vectors of %s records.", f"{len(records):,}")
+    # Where the checkpoint has no pooler, the fit holds only for the random one that it was made with.
+    backbone = job.model.backbone
+    scope = f"{backbone.scope}/{backbone.parts.get('pooler')}/"
+    pooler = {name: x.numpy() for name, x in frozen.graph.variables.items() if name.startswith(scope)}
+    return pooler | {"output_weights": weights if is_by_token else weights.T, "output_bias": bias}
+
+
+def _named_labels(job: ReadyTask, head: Head) -> list[Record]:
+    """A label such as `card_arrival` is itself a text of its class. That counts where a class has few."""
+    task, encoder = job.tasks.members[0].task, job.model.encoder
+    if type(head) is not ClassificationHead or getattr(task, "takes_pairs", lambda: None)() is not False:
+        return []
+    names = [name.replace("_", " ") for name in task.describe()["labels"]]
+    if not all(re.search(r"[^\W\d]{2}", name) for name in names):
+        return []
+    texts = (encoder.join(*encoder.truncate(ids, [])) for ids in encoder.first_ids(names))
+    return [{**text, "label_ids": number} for number, text in enumerate(texts)]
+
+
+def _fit(head: Any, vectors: Any, labels: Any, units: int) -> tuple[Any, Any]:
+    """The weights, [H, K], and the bias that minimize the head's own loss, with a penalty on the weights."""
+    class_weights = np.array(getattr(head, "class_weights", None) or [1] * units, np.float32)
+    if isinstance(head, MultiLabelHead | RegressionHead):
+        targets = np.float32(labels).reshape(-1, units)
+    else:
+        targets = (labels[labels >= 0, None] == np.arange(units)) * class_weights
+        vectors = vectors[labels >= 0]
+    center = vectors.mean(0)
+    scale = np.sqrt(np.square(vectors - center).sum(1).mean()) or 1
+    inputs = np.column_stack([(vectors - center) / scale, np.ones(len(vectors), np.float32)])  # [N, H + 1]
+    # The bias is held only enough to stay finite for a label that no row has.
+    penalty = np.array([*[1 / _VARIANCE] * len(center), 0.01], np.float32)[:, None]
+
+    def loss_and_gradient(flat: Any) -> tuple[float, Any]:
+        weights = flat.reshape(-1, units).astype(np.float32)
+        loss, slopes = _loss(head, inputs @ weights, targets, class_weights)
+        gradient = inputs.T @ slopes + penalty * weights
+        return loss + float((penalty * weights**2).sum()) / 2, gradient.ravel().astype(float)
+
+    found = minimize(
+        loss_and_gradient, np.zeros(penalty.size * units), jac=True, method="L-BFGS-B", options={"maxiter": 100}
+    )
+    weights = found.x.reshape(-1, units)
+    return np.float32(weights[:-1] / scale), np.float32(weights[-1] - center @ weights[:-1] / scale)
+
+
+def _loss(head: Head, logits: Any, targets: Any, class_weights: Any) -> tuple[float, Any]:
+    """Its sum, and its slope at each of the logits, [N, K]."""
+    if isinstance(head, RegressionHead):
+        return float(np.square(logits - targets).sum()) / 2, logits - targets
+    if isinstance(head, MultiLabelHead):
+        present, absent = targets * class_weights, 1 - targets
+        loss = (present * np.logaddexp(0, -logits) + absent * np.logaddexp(0, logits)).sum(dtype=float)
+        return float(loss), (present + absent) * expit(logits) - present
+    logs = log_softmax(logits, axis=1)
+    return -float((targets * logs).sum(dtype=float)), np.exp(logs) * targets.sum(1, keepdims=True) - targets

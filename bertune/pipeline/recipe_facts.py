@@ -1,0 +1,106 @@
+"""Surveys a run's data and model for the recipe, and puts its choices into the settings."""
+
+import contextlib
+import dataclasses
+import logging
+import random
+from collections.abc import Iterator, Sequence
+
+from bertune.pipeline.hardware import Hardware
+from bertune.pipeline.linear_start import can_start_linearly
+from bertune.processors import Split
+from bertune.processors.tags.tagging import TaggingProcessor
+from bertune.processors.texts.multilabel import MultiLabelProcessor
+from bertune.processors.texts.sentence import SentenceProcessor
+from bertune.runs import recipe
+from bertune.runs.inspection import set_up_without_model
+from bertune.runs.recipe import Choice, Facts
+from bertune.runs.run_settings import RunSettings
+from bertune.runs.saved_run import SavedRun
+from bertune.runs.task_setup import ReadyTask, set_up_task
+
+_SAMPLED_EXAMPLES = 1000
+# More than the recipe ever has a model read.
+_SAMPLED_CHARACTERS = 50_000
+
+_log = logging.getLogger(__name__)
+
+
+def with_recipe(settings: RunSettings, hardware: Hardware) -> RunSettings:
+    """A run that resumes keeps the choices that it began with."""
+    if not (settings.recipe and settings.do_train):
+        return settings
+    given, own_run = settings.given_values(), SavedRun.read(settings.output_dir)
+    if own_run and "recipe" in own_run.content:
+        lapsed = {*given, *(() if settings.do_eval else recipe.NEEDING_DEV)}
+        choices = [Choice(name, **x) for name, x in own_run.content["recipe"].items() if name not in lapsed]
+    else:
+        with _quietly():
+            choices = _choices(settings, hardware)
+    for choice in choices:
+        _log.info("The recipe chooses --%s=%s. %s", *choice)
+    return dataclasses.replace(settings.with_flags({x.name: x.value for x in choices}), choices=tuple(choices))
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """The run reads its input again, and says then what there is to say of it."""
+    logger = logging.getLogger("bertune")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+def _choices(settings: RunSettings, hardware: Hardware) -> list[Choice]:
+    choices = []
+    if not (settings.model.init_checkpoint or settings.model.bert_config_file):
+        bare = set_up_without_model(settings)
+        rows, sample = _survey(bare)
+        is_left_to_right = bare.tasks.members[0].task.is_left_to_right
+        choices = [recipe.choose_backbone([" ".join(x) for x in sample], rows, hardware.kind, is_left_to_right)]
+        settings = settings.with_flags({"init_checkpoint": choices[0].value})
+    facts = _facts(set_up_task(settings), hardware)
+    # A run with no rows is refused next, in the usual words.
+    return choices + (recipe.choose(facts, settings.given_values()) if facts.rows else [])
+
+
+def _survey(task: ReadyTask) -> tuple[int, list[Sequence[str]]]:
+    """The number of training examples, and the texts of a fair sample of them."""
+    count, sample, chance = 0, list[Sequence[str]](), random.Random(0)
+    for member in task.tasks.members:
+        for row in member.read_rows(Split.TRAIN):
+            count += 1
+            if (place := count - 1 if count <= _SAMPLED_EXAMPLES else chance.randrange(count)) < _SAMPLED_EXAMPLES:
+                texts = member.task.report_sample(member.load_example(row)).texts
+                sample[place : place + 1] = [[text[:_SAMPLED_CHARACTERS] for text in texts]]
+    return count, sample
+
+
+def _facts(task: ReadyTask, hardware: Hardware) -> Facts:
+    settings, config, origin, members = task.settings, task.model.config, task.model.origin, task.tasks.members
+    rows, sample = _survey(task)
+    processor, described = members[0].task if len(members) == 1 else None, task.tasks.describe()
+    kind = "tags" if isinstance(processor, TaggingProcessor) else "other"
+    if isinstance(processor, SentenceProcessor):
+        kind = "pair" if any(len(texts) > 1 for texts in sample) else "text"
+    ids = task.model.encoder.tokenizer.batch_ids([" ".join(texts) for texts in sample])
+    loading, strategy = task.head_loading(), hardware.train_strategy
+    return Facts(
+        kind,
+        rows,
+        labels=len(described.get("tags") or described.get("labels") or ()),
+        lengths=[len(own) + 3 for own in ids],
+        dev_rows=sum(1 for x in members for _ in x.read_rows(Split.DEV)) if settings.do_eval else 0,
+        width=config.hidden_size,
+        layers=config.num_hidden_layers,
+        positions=config.max_position_embeddings,
+        device=hardware.kind,
+        shares=(strategy.num_replicas_in_sync if strategy else 1) * settings.batches.gradient_accumulation_steps,
+        has_threshold=isinstance(processor, MultiLabelProcessor) and "tune_threshold" in task.tasks.options,
+        can_start_linearly=kind != "other" and bool(origin.pretrained) and can_start_linearly(members[0].create_head()),
+        has_trained_head=bool(loading.get("load_head") or loading.get("head_of")),
+        may_choose_on_dev=settings.inputs.options.dev_fold is None,
+    )
