@@ -26,6 +26,8 @@ nav:
       - tasks.md
       - models.md
       - training.md
+      - recipe.md
+      - python.md
       - outputs.md
       - reports.md
       - serving.md

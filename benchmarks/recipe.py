@@ -211,9 +211,8 @@ def windows(data, work):
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         runs = pool.map(lambda way: trained_answers(work / way, "classify", train, test, shared | ways[way]), ways)
     for way, (answers, _) in zip(ways, runs, strict=True):
-        print(
-            f"{way}: {statistics.fmean(row['label'] == x for row, x in zip(test, answers, strict=True)):.3f} of {len(test)}"
-        )
+        accuracy = statistics.fmean(row["label"] == x for row, x in zip(test, answers, strict=True))
+        print(f"{way}: {accuracy:.3f} of {len(test)}", flush=True)
 
 
 def main():

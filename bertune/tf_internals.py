@@ -9,6 +9,7 @@ import copy
 import importlib
 import re
 import sys
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType, SimpleNamespace
 from typing import Any
@@ -129,3 +130,12 @@ def random_seed_kept() -> Iterator[None]:
         yield
     finally:
         own._seed, own._rng = seed, sequence
+
+
+def forget_gradients_with(owner: Any, graph: Any) -> None:
+    """`tf.custom_gradient` lists each of its uses for ever, and so keeps their graph and its variables in memory."""
+    from tensorflow.python.framework import ops
+
+    attributes = (op.node_def.attr["_gradient_op_type"] for op in graph.get_operations() if op.type == "IdentityN")
+    names = [name for name in (x.s.decode() for x in attributes) if name.startswith("CustomGradient-")]
+    weakref.finalize(owner, lambda: [ops._gradient_registry._registry.pop(name, None) for name in names])

@@ -1,5 +1,6 @@
 """`bertune.fit` and the scikit-learn estimators."""
 
+import gc
 import logging
 import os
 import pickle
@@ -75,6 +76,16 @@ def test_a_classifier_learns_saves_loads_reports_and_leaves_the_process_alone(qu
     np.testing.assert_allclose(support.probabilities(tmp_path / "saved"), probabilities, atol=1e-6)
     with pytest.raises(InputError, match="classification head"):
         TextRegressor.load(tmp_path / "saved")
+
+
+def test_a_fit_leaves_no_weights_in_memory(quick):
+    def variables_alive():
+        return sum(isinstance(x, tf.Variable) for x in gc.get_objects() if "Variable" in type(x).__name__)
+
+    TextClassifier(**quick).fit(TEXTS, LABELS)
+    before = variables_alive()
+    TextClassifier(**quick).fit(TEXTS, LABELS)
+    assert variables_alive() <= before
 
 
 def test_a_run_of_the_command_loads(trained):

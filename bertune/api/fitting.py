@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from bertune import storage, tf_internals
-from bertune.cli import console, run_flags
+from bertune.cli import console, cpu_tuning, run_flags
 from bertune.errors import InputError, RunError, SettingError
 from bertune.pipeline.progress import Progress
 from bertune.serving.predictor import Predictor
@@ -49,7 +49,9 @@ def run_with(values: Mapping[str, Any], verbose: bool, reword: Callable[[str], s
         from bertune.pipeline.run import run
 
         with tf_internals.random_seed_kept():
-            return Run(storage.shown(settings.output_dir), run(settings, progress) or {})
+            results = run(settings, progress) or {}
+    cpu_tuning.release_freed_memory()
+    return Run(storage.shown(settings.output_dir), results)
 
 
 def _arguments(values: Mapping[str, Any]) -> list[str]:

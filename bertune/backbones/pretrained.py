@@ -4,6 +4,7 @@ import logging
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from bertune import storage
 from bertune.errors import InputError, listing
@@ -101,10 +102,17 @@ def _in_folder(folder: Path) -> Pretrained:
 
 
 def _on_hub(name: str, repository: str, revision: str | None) -> Pretrained:
-    import huggingface_hub
+    import huggingface_hub.utils
+
+    class LateBar(huggingface_hub.utils.tqdm):  # type: ignore[name-defined]
+        """Files that are in the cache show no bar."""
+
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(*arguments, **{**options, "delay": 2})
 
     try:
-        folder = Path(huggingface_hub.snapshot_download(repository, revision=revision, allow_patterns=list(_HUB_FILES)))
+        options: dict[str, Any] = {"revision": revision, "allow_patterns": list(_HUB_FILES), "tqdm_class": LateBar}
+        folder = Path(huggingface_hub.snapshot_download(repository, **options))
     except Exception as error:  # The hub's and its HTTP client's errors share no base class across releases.
         raise InputError(
             f"{name}: is not on disk, and the Hugging Face hub did not serve it ({type(error).__name__}). "

@@ -65,6 +65,7 @@ class ModelGraph:
             warnings.filterwarnings("ignore", "Cannot activate TF2 compatibility support")
             self._wrapped = tf.compat.v1.wrap_function(trace, flatten_batch(element_spec))
         self.graph = self._wrapped.graph
+        tf_internals.forget_gradients_with(self, self.graph)
         self._compute_initial_values()
         if tables := self.graph.get_collection(tf.compat.v1.GraphKeys.TABLE_INITIALIZERS):
             self.function([], tables)()
