@@ -172,7 +172,7 @@ def compare(data, work, part, names):
         print(f"| {name} | {gap.first:.3f} | {' | '.join(cells)} |", flush=True)
 
 
-def few_shot(data, work):
+def few_shot(data, work, model):
     """Each seed draws its own ten rows of each class. The runs have the machine to themselves."""
     rows, test, scores = read(data, "banking77", True), read(data, "banking77", False), []
     for seed in (1, 2, 3):
@@ -182,7 +182,7 @@ def few_shot(data, work):
             for label in sorted({x["label"] for x in rows})
             for row in [x for x in shuffled if x["label"] == label][:10]
         ]
-        flags = {"recipe": "auto", "init_checkpoint": MINILM, "seed": seed}
+        flags = {"recipe": "auto", "init_checkpoint": model, "seed": seed}
         answers, seconds = trained_answers(work / str(seed), "classify", train, test, flags, {})
         scores.append(statistics.fmean(row["label"] == answer for row, answer in zip(test, answers, strict=True)))
         print(f"Seed {seed}: {scores[-1]:.4f} in {seconds:.0f} s", flush=True)
@@ -221,12 +221,15 @@ def main():
     parser.add_argument("work", type=Path)
     parser.add_argument("--parts", nargs="+", default=["few_shot", "whole", "cut", "windows"])
     parser.add_argument("--sets", nargs="+", choices=TASKS, default=list(TASKS))
+    parser.add_argument("--model", default=MINILM, help="for few_shot")
     flags = parser.parse_args()
     for part in flags.parts:
         if part in ("whole", "cut"):
             compare(flags.data, flags.work / part, part, flags.sets)
+        elif part == "few_shot":
+            few_shot(flags.data, flags.work / part / Path(flags.model).name, flags.model)
         else:
-            {"few_shot": few_shot, "windows": windows}[part](flags.data, flags.work / part)
+            windows(flags.data, flags.work / part)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,10 @@
 # The raw gradients. The estimator cuts the graph here to combine them across replicas before the update.
 GRADIENTS = "bertune_gradients"
 
+# Tensors with a row for each record, and for each of them a stand-in that is read in its place. Where a step has
+# several batches, the estimator feeds the stand-in the rows of them all.
+OWN_ROWS, ALL_ROWS = "bertune_own_rows", "bertune_all_rows"
+
 # Holds True where the step is neither cut nor compiled, so that the update may use what lies before the gradients.
 PLAIN_STEP = "bertune_plain_step"
 

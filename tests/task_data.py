@@ -146,6 +146,7 @@ FILES = {
     "classify": glue(["text", "label"], lambda x, y: (x, MOODS[y])),
     "regress": glue(["text", "score"], lambda x, y: (x, 100 + 40 * y)),
     "multilabel": glue(["text", "tags"], lambda x, y: (x, ["sad", "glad,keen"][y])),
+    "embed": glue(["anchor", "positive"], lambda x, y: (x, MOODS[y])),
     "tagging": conll,
     "joint": aligned(
         {},

@@ -8,7 +8,9 @@ import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
+from tokenizers.pre_tokenizers import ByteLevel
 
+from bertune import Predictor
 from bertune.data.padded_records import write_examples
 from bertune.data.readers.documents import read_documents
 from bertune.data.readers.read_options import ColumnChoice, ReadOptions
@@ -22,6 +24,9 @@ from bertune.processors.language.language_model import padded_row
 from bertune.processors.text_encoder import LeftToRightEncoder
 from bertune.runs.model_source import find_tokenizer
 from bertune.runs.run_settings import ModelSettings
+from bertune.runs.tool_settings import Sampling
+from bertune.tokenization.byte_pairs import as_tokenizer_file
+from bertune.tokenization.tokenizer_json import PublishedTokenizer
 from tests import support
 from tests.task_data import write_task
 
@@ -190,3 +195,59 @@ def test_a_folder_is_prepared_whole_or_not_at_all(bertune, tiny_model, tmp_path)
     support.write_lines(tmp_path / "in/cut.jsonl", ['{"text": "good"}', '{"text": "ba'])
     assert "cut.jsonl:2: is not valid JSON" in bertune(**flags, base_fn=tmp_path / "b/x", status=2)
     assert not list((tmp_path / "b").iterdir())
+
+
+def test_lm_joins_a_mixture_whose_other_tasks_then_serve_alone(bertune, job, tmp_path):
+    for task in ("lm", "classify", "mlm"):
+        write_task(task, tmp_path / "tasks" / task)
+    job |= {"data_dir": tmp_path / "tasks", "init_checkpoint": support.write_decoder(tmp_path / "decoder", "gpt2")}
+    assert "from both sides" in bertune("--do_train", **job | {"task_name": "lm,mlm"}, status=2)
+    job |= {"task_name": "classify,lm", "num_train_steps": 150, "train_batch_size": 32, "learning_rate": 5e-3}
+    bertune("--do_train", "--do_eval", **job)
+    results = support.read_json(job["output_dir"] / "eval_results.json")
+    assert min(results["classify.eval_accuracy"], results["lm.eval_accuracy"]) > 0.8
+    assert Predictor.load(job["output_dir"], "classify").predict("the film was good")["label"] == "glad"
+
+
+def test_grovers_fields_are_trained_on_and_prompt_for_one_another(bertune, job, tmp_path):
+    model = tmp_path / "grover"
+    support.write_decoder(model, vocab_size=270, max_position_embeddings=128)
+    (model / "vocab.txt").unlink()
+    support.write_json(model / "encoder.json", {x: n for n, x in enumerate(sorted(ByteLevel.alphabet()))})
+    support.write_lines(model / "vocab.bpe", ["#version: 0.2"])
+    about = {"domain": "a.org", "publish_date": "07-04-2018", "authors": ["Al", "Bo"], "title": "Hi", "summary": None}
+    news = support.write_lines(tmp_path / "news.jsonl", (json.dumps({**about, "text": f"No. {n}"}) for n in range(9)))
+    fields = {"domain": "a.org", "date": "July 04, 2018", "authors": "Al, Bo", "title": "Hi"}
+    tokenizer = PublishedTokenizer(as_tokenizer_file(model / "encoder.json"))
+
+    def spelled(ids):
+        return "".join(tokenizer.convert_ids_to_tokens(ids)).replace("\u0120", " ")
+
+    def marked(name, text):
+        return f"<|begin{name}|>{text}<|endof{name}|>"
+
+    bertune(command="prepare-data", input_fn=news, init_checkpoint=model, base_fn=tmp_path / "n_")
+    stream = spelled(stream_of(tmp_path / "n_train0000.tfrecord"))
+    assert [stream.count(marked(*field)) for field in fields.items()] == [9] * 4
+    assert "<|endoftitle|><|beginarticle|>" in stream and "<|endofarticle|><|begintitle|>" in stream
+
+    job |= {"task_name": "lm", "data_dir": None, "train_file": news, "init_checkpoint": model, "max_seq_length": 64}
+    bertune("--do_train", **job)
+    (records,) = job["output_dir"].glob("records/train-*.tf_record")
+    assert "".join(spelled([*x["input_ids"], x["target_ids"][-1]]) for x in support.read_features(records)) == stream
+
+    flags = {"metadata_fn": news, "out_fn": tmp_path / "out.jsonl", "target": "title", "max_new_tokens": 3}
+    bertune("--greedy", command="generate", init_checkpoint=model, **flags)
+    row, generator = support.read_json_lines(tmp_path / "out.jsonl")[0], Predictor.load(model, "lm").generator
+    prompt = generator.prompt_ids("", fields=fields | {"article": "No. 0"}, target="title")
+    assert (
+        spelled(prompt)
+        == "".join(map(marked, ("domain", "date", "authors", "article"), (*[*fields.values()][:3], "No. 0")))
+        + "<|begintitle|>"
+    )
+    ((sample,),) = generator.generate([(0, prompt)], Sampling(temperature=0, max_new_tokens=3))
+    assert (row["samples"][0]["token_ids"], row["gens_title"], row["date"]) == (
+        sample.token_ids,
+        [sample.text],
+        fields["date"],
+    )

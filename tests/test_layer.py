@@ -23,11 +23,12 @@ VARIATIONS = {
     "plain": Attention(),
     "left to right": Attention(reach_ahead=0),
     "window": Attention(reach_back=2, reach_ahead=3),
+    "bands": Attention(reach_back=2, reach_ahead=2, in_bands=True),
     "turned": Attention(
         turn=lambda vectors, positions: vectors * tf.cos(tf.cast(positions, tf.float32))[:, None, :, None]
     ),
     "relative": Attention(
-        more_scores=lambda _, __, own: tf.cast(own.places[0][:, None] - own.places[1], tf.float32) / 4
+        more_scores=lambda *_: lambda _, __, own: tf.cast(own.places[0][:, None] - own.places[1], tf.float32) / 4
     ),
 }
 
@@ -40,7 +41,8 @@ def expected(vectors, variation):
     if variation == "turned":
         queries, keys = queries * np.cos(places)[:, None], keys * np.cos(places)[:, None]
     scores = queries @ keys.swapaxes(1, 2) / np.sqrt(SIZE // HEADS) + (behind / 4 if variation == "relative" else 0)
-    is_seen = {"left to right": behind >= 0, "window": (behind <= 2) & (behind >= -3)}.get(variation, True)
+    reaches = {"left to right": behind >= 0, "window": (behind <= 2) & (behind >= -3), "bands": abs(behind) <= 2}
+    is_seen = reaches.get(variation, True)
     context = (softmax(np.where(is_seen, scores, -np.inf), -1) @ values).swapaxes(0, 1).reshape(-1, SIZE)
     hidden = vectors + context @ PAIRS[3][0] + PAIRS[3][1]
     return hidden + (hidden @ PAIRS[4][0] + PAIRS[4][1]) @ PAIRS[5][0] + PAIRS[5][1]

@@ -4,6 +4,7 @@ import http.server
 import json
 import pickle
 import threading
+from types import SimpleNamespace
 
 import huggingface_hub
 import numpy as np
@@ -112,15 +113,29 @@ def test_a_commit_of_a_model_can_be_named():
     assert find_pretrained(f"{ROBERTA}@{latest.weights.parent.name}") == latest
 
 
-def test_a_model_of_pickles_points_to_pull_requests_and_one_of_those_is_taken(monkeypatch, tmp_path):
-    (tmp_path / "refs/pr/3").mkdir(parents=True)
-    (tmp_path / "refs/pr/3/model.safetensors").touch()
+def test_a_model_of_pickles_is_taken_from_the_hubs_conversion_of_that_pickle(monkeypatch, tmp_path):
+    offers = {"refs/pr/1": ("a-stranger", "new"), "refs/pr/2": ("SFconvertbot", "old")}
+    for revision in (*offers, "refs/pr/3"):
+        (tmp_path / revision).mkdir(parents=True)
+        (tmp_path / revision / "model.safetensors").touch()
+
+    def get_paths_info(_, paths, revision):
+        pickle_file = SimpleNamespace(path="pytorch_model.bin", blob_id=offers.get(revision, ("", "new"))[1])
+        return [pickle_file, *[SimpleNamespace(path="model.safetensors", blob_id="")] * bool(revision)]
+
+    def get_repo_discussions(*_, **__):
+        return [SimpleNamespace(author=author, git_reference=revision) for revision, (author, _) in offers.items()]
+
+    for function in (get_paths_info, get_repo_discussions):
+        monkeypatch.setattr(huggingface_hub, function.__name__, function)
     monkeypatch.setattr(
         huggingface_hub, "snapshot_download", lambda _, revision, **rest: tmp_path / (revision or "main")
     )
     with pytest.raises(InputError, match=r"^org/old: has no model.safetensors.* give org/old@refs/pr/N"):
         find_pretrained("org/old")
-    assert find_pretrained("org/old@refs/pr/3").weights == tmp_path / "refs/pr/3/model.safetensors"
+    assert find_pretrained("org/old@refs/pr/1").weights == tmp_path / "refs/pr/1/model.safetensors"
+    offers["refs/pr/3"] = ("SFconvertbot", "new")
+    assert find_pretrained("org/old").weights == tmp_path / "refs/pr/3/model.safetensors"
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """`bertune records`, and runs that read what it wrote."""
 
 import os
+import shutil
 import signal
 
 import numpy as np
@@ -92,3 +93,21 @@ def test_a_killed_damaged_or_outdated_job_is_redone_and_a_finished_one_is_not(be
 )
 def test_a_mistake_gets_one_message(bertune, job, flags, expected):
     assert expected in bertune(**job, num_jobs=2, num_workers=1, **flags, command="records", status=2)
+
+
+@pytest.mark.parametrize("task", ["classify", "rank", "squad"])
+def test_a_planned_job_reads_only_its_own_share(bertune, job, tmp_path, task):
+    data = write_task(task, tmp_path / "task")
+    job |= {"task_name": task, "data_dir": data, "num_jobs": 2, "command": "records"}
+    bertune(**job | {"output_dir": tmp_path / "whole"}, num_workers=1)
+    bertune("--plan_only", **job)
+    shutil.rmtree(data)
+    assert "was not planned with these flags" in bertune(
+        "--from_plan", **job | {"max_seq_length": 20}, job_id=0, status=2
+    )
+    (other,) = job["output_dir"].glob("records/train-00001-*")
+    aside = other.rename(tmp_path / "aside")
+    bertune("--from_plan", **job, job_id=0)
+    aside.rename(other)
+    bertune("--from_plan", **job, job_id=1)
+    assert written(job["output_dir"]) == written(tmp_path / "whole")

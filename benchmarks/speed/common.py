@@ -61,6 +61,10 @@ def parse_options(*actions: str) -> argparse.Namespace:
         "--predictions", type=int, default=0, help="timed predictions, after training; a multiple of 32"
     )
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--learning_rate", type=float, default=5e-5)
+    parser.add_argument("--lora_rank", type=int)
+    parser.add_argument("--answers", type=int, default=0, help="1 also gives the answers for dev.tsv")
+    parser.add_argument("--folder", type=Path, help="where a model or vectors are written")
     return parser.parse_args()
 
 
@@ -78,6 +82,7 @@ def training_figures(step_ends: list[float]) -> dict[str, float]:
         "train_rate": BATCH_SIZE * (len(timed) - 1) / (timed[-1] - timed[0]),
         "start_seconds": step_ends[0] - float(os.environ.get("BENCH_BEGAN", "nan")),
         "own_mib": _MEMORY.peak_mib,
+        "peak_mib": int(re.search(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 2**10,
     }
 
 

@@ -43,7 +43,7 @@ def start_as_the_command_does() -> None:
 def run_command(clock: Clock, **flags: object) -> list[float]:
     from bertune.pipeline.run import run
 
-    run(run_flags.parse([f"--{name}={value}" for name, value in flags.items()]), clock)
+    run(run_flags.parse([f"--{name}={value}" for name, value in flags.items() if value is not None]), clock)
     return clock.stopwatch.times
 
 
@@ -72,6 +72,8 @@ def train_and_predict(options: argparse.Namespace, folder: Path) -> dict:
         output_dir=folder,
         num_train_steps=WARM_UP_STEPS + options.steps,
         seed=options.seed,
+        learning_rate=options.learning_rate,
+        lora_rank=options.lora_rank,
         # Or, on a GPU, the warm-up steps would end together with timed ones.
         iterations_per_loop=WARM_UP_STEPS,
     )
@@ -87,6 +89,10 @@ def train_and_predict(options: argparse.Namespace, folder: Path) -> dict:
     # The counted tokens are those of the text, without [CLS] and each text's [SEP].
     texts = len(common.read_glue(options.data_dir / "dev.tsv")[0][0])
     figures["flops_per_example"] = 6 * weights * (counts["tokens"] / counts["examples"] + 1 + texts)
+    if options.answers:
+        flags = {"predict_from_file": options.data_dir / "dev.tsv", "predict_batch_size": BATCH_SIZE}
+        run_command(Clock("", 1, 0), do_predict=True, output_dir=folder, **flags)
+        figures["answers"] = [int(json.loads(line)["label"]) for line in (folder / "predictions.jsonl").open()]
     if options.predictions:
         figures["predict_rate"] = prediction_rate(options.data_dir, folder, options.predictions)
         square = tf.ones([2048, 2048])
@@ -121,8 +127,25 @@ def tokenize(options: argparse.Namespace, folder: Path) -> dict:
     return {**{name: statistics.median(x) for name, x in rates.items()}, "is_exact": ids["bertune"] == exact}
 
 
+def embed(options: argparse.Namespace, _: Path) -> dict:
+    """The command, from reading the file to writing the array. Loading the model is left out, as the peer's is."""
+    from bertune.runs.tool_settings import EmbedSettings
+    from bertune.serving.vector_files import embed_file
+
+    class FromStart(Progress):
+        def start(self, *arguments: object) -> None:
+            self.stopwatch = common.Stopwatch(1)
+            self.stopwatch.tick()
+
+    files = {"input_file": options.data_dir / "texts.txt", "output_file": options.folder / "bertune.npy"}
+    embed_file(EmbedSettings(init_checkpoint=options.model, **files), clock := FromStart())
+    clock.stopwatch.tick()
+    return {"seconds": clock.stopwatch.times[1] - clock.stopwatch.times[0]}
+
+
 if __name__ == "__main__":
-    parsed = common.parse_options("bertune", "tokenize")
+    parsed = common.parse_options("bertune", "tokenize", "embed")
     start_as_the_command_does()
     with tempfile.TemporaryDirectory() as scratch:
-        print(json.dumps((tokenize if parsed.action == "tokenize" else train_and_predict)(parsed, Path(scratch))))
+        action = {"bertune": train_and_predict, "tokenize": tokenize, "embed": embed}[parsed.action]
+        print(json.dumps(action(parsed, Path(scratch))))

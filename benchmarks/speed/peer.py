@@ -45,9 +45,48 @@ def prediction_rate(tokenizer, model, rows: list[dict]) -> float:
     return len(rows) / (stopwatch.times[-1] - stopwatch.times[0])
 
 
+def answers(tokenizer, model, rows: list[dict]) -> list[int]:
+    order, found = sorted(range(len(rows)), key=lambda number: len(rows[number]["input_ids"])), {}
+    with torch.inference_mode():
+        for numbers in (order[start : start + BATCH_SIZE] for start in range(0, len(rows), BATCH_SIZE)):
+            batch = tokenizer.pad([rows[number] for number in numbers], return_tensors="pt").to(model.device)
+            found.update(zip(numbers, model(**batch).logits.argmax(-1).tolist(), strict=True))
+    return [found[number] for number in range(len(rows))]
+
+
+def write_random_model(options: argparse.Namespace, _: str) -> dict:
+    """At the size of electra-base or deberta-v3-base, with BERT's tokenizer."""
+    sizes = {"hidden_size": 768, "num_hidden_layers": 12, "num_attention_heads": 12, "intermediate_size": 3072}
+    deberta = {"relative_attention": True, "position_biased_input": False, "share_att_key": True}
+    deberta |= {"pos_att_type": "p2c|c2p", "norm_rel_ebd": "layer_norm", "position_buckets": 256}
+    own = {"electra": {"embedding_size": 768}, "deberta-v2": deberta | {"pooler_hidden_size": 768}}[options.model]
+    config = transformers.AutoConfig.for_model(options.model, **sizes, **own)
+    transformers.AutoModel.from_config(config).save_pretrained(options.folder)
+    transformers.AutoTokenizer.from_pretrained("google-bert/bert-base-uncased").save_pretrained(options.folder)
+    return {}
+
+
+def encode_sentences(options: argparse.Namespace, _: str) -> dict:
+    import numpy as np
+    from sentence_transformers import SentenceTransformer
+
+    model, stopwatch = SentenceTransformer(options.model), common.Stopwatch(1)
+    stopwatch.tick()
+    texts = (options.data_dir / "texts.txt").read_text(encoding="utf-8").splitlines()
+    np.save(options.folder / "peer.npy", model.encode(texts, show_progress_bar=False))
+    stopwatch.tick()
+    return {"seconds": stopwatch.times[1] - stopwatch.times[0]}
+
+
 def run(options: argparse.Namespace, folder: str) -> dict:
-    tokenizer = transformers.BertTokenizerFast.from_pretrained(options.model)
-    model = transformers.BertForSequenceClassification.from_pretrained(options.model, num_labels=2)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(options.model)
+    transformers.set_seed(options.seed)
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(options.model, num_labels=2)
+    if options.lora_rank:
+        import peft
+
+        sizes = {"r": options.lora_rank, "lora_alpha": 2 * options.lora_rank}
+        model = peft.get_peft_model(model, peft.LoraConfig(task_type="SEQ_CLS", modules_to_save=["pooler"], **sizes))
     rows, is_whole = encode(tokenizer, options.data_dir / "train.tsv"), options.action == "whole"
     stopwatch = common.Stopwatch(options.steps)
 
@@ -66,7 +105,8 @@ def run(options: argparse.Namespace, folder: str) -> dict:
         per_device_train_batch_size=BATCH_SIZE,
         per_device_eval_batch_size=BATCH_SIZE,
         num_train_epochs=3 if is_whole else 1,
-        learning_rate=common.WHOLE_RUN_LEARNING_RATE if is_whole else 5e-5,
+        learning_rate=common.WHOLE_RUN_LEARNING_RATE if is_whole else options.learning_rate,
+        warmup_steps=options.steps // 10 if options.answers else 0,
         weight_decay=0.01,
         train_sampling_strategy="random" if options.action == "default" else "group_by_length",
         save_strategy="no",
@@ -85,6 +125,8 @@ def run(options: argparse.Namespace, folder: str) -> dict:
         trainer.save_model()
         trainer.evaluate(encode(tokenizer, options.data_dir / "dev.tsv"))
         trainer.predict(encode(tokenizer, options.data_dir / "test.tsv"))
+    elif options.answers:
+        figures["answers"] = answers(tokenizer, model.eval(), encode(tokenizer, options.data_dir / "dev.tsv"))
     elif options.predictions:
         rows = encode(tokenizer, options.data_dir / "test.tsv", options.predictions)
         figures["predict_rate"] = prediction_rate(tokenizer, model.eval(), rows)
@@ -97,4 +139,6 @@ if __name__ == "__main__":
     common.watch_memory()
     transformers.logging.set_verbosity_error()
     with tempfile.TemporaryDirectory() as scratch:
-        print(json.dumps(run(common.parse_options("default", "grouped", "whole"), scratch)))
+        others = {"random": write_random_model, "sentences": encode_sentences}
+        parsed = common.parse_options("default", "grouped", "whole", *others)
+        print(json.dumps(others.get(parsed.action, run)(parsed, scratch)))

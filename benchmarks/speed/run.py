@@ -35,7 +35,7 @@ WHOLE_TURN_SECONDS = 2
 
 
 def command(options: argparse.Namespace, action: str, **flags: object) -> list:
-    is_ours = action in ("bertune", "tokenize")
+    is_ours = action in ("bertune", "tokenize", "embed")
     script = Path(__file__).with_name("ours.py" if is_ours else "peer.py")
     python = sys.executable if is_ours else options.peer_python
     return [python, script, action, *(f"--{name}={value}" for name, value in flags.items())]

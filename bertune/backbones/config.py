@@ -62,6 +62,14 @@ class BertConfig:
     def embedding_dropout(self) -> float:
         return self.hidden_dropout_prob
 
+    @property
+    def head_dropout(self) -> float:
+        return self.hidden_dropout_prob
+
+    @property
+    def embedding_width(self) -> int:
+        return self.hidden_size
+
     @classmethod
     def from_dict(cls, json_object: Mapping[str, Any]) -> Self:
         config = cls(vocab_size=0)
@@ -81,8 +89,12 @@ class BertConfig:
     def to_json_string(self) -> str:
         return json.dumps(self.to_dict(), indent=2, sort_keys=True) + "\n"
 
+    def _sizes(self) -> tuple[str, ...]:
+        """The fields that are whole numbers above 0."""
+        return _SIZES
+
     def validate(self, source: str = "BertConfig") -> None:
-        for name in _SIZES:
+        for name in self._sizes():
             value = getattr(self, name)
             if not isinstance(value, int) or value < 1:
                 raise InputError(f"{source}: {name} is missing or wrong ({value!r}). Set it to a whole number above 0.")
@@ -102,6 +114,20 @@ class BertConfig:
         for name in ("hidden_act", "pooler_act"):
             if str(getattr(self, name)).lower() not in ACTIVATIONS:
                 raise InputError(f"{source}: {name} {getattr(self, name)!r} is not one of {listing(ACTIVATIONS)}.")
+
+
+@dataclasses.dataclass
+class FactoredConfig(BertConfig):
+    """Of a model whose tables are `embedding_size` wide, and are widened by a dense layer."""
+
+    embedding_size: int = 128
+
+    @property
+    def embedding_width(self) -> int:
+        return self.embedding_size
+
+    def _sizes(self) -> tuple[str, ...]:
+        return (*_SIZES, "embedding_size")
 
 
 @dataclasses.dataclass

@@ -31,10 +31,15 @@ def published_backbone(published: Mapping[str, Any], preferred: Backbone | None 
     return next((x for x in candidates if x.model_type == published.get("model_type", "bert")), None)
 
 
-def read_config(json_file: storage.PathLike, is_left_to_right: bool, given: Backbone | None = None) -> BertConfig:
-    """Reads a Hugging Face config, one of ours, or an original's. The last does not say which way its model reads."""
+def read_config(
+    json_file: storage.PathLike, is_left_to_right: bool, given: Backbone | None = None, marked: Backbone | None = None
+) -> BertConfig:
+    """Reads a Hugging Face config, one of ours, or an original's.
+
+    The last does not say which way its model reads, nor name its family. `marked` is that of its checkpoint.
+    """
     path = storage.local_path(json_file)
-    settings, backbone = storage.read_json_object(path), given
+    settings, backbone = storage.read_json_object(path), given or marked
     if "model_type" in settings or "architectures" in settings:
         if not (backbone := given or published_backbone(settings)):
             raise InputError(

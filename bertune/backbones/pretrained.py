@@ -10,7 +10,10 @@ from bertune import storage
 from bertune.errors import InputError, listing
 
 _SAFETENSORS = ("model.safetensors", "model.safetensors.index.json")
+SENTENCE_PIECE_FILES = ("spm.model", "spiece.model", "30k-clean.model")
 _HUB_FILES = (
+    *SENTENCE_PIECE_FILES,
+    *("modules.json", "sentence_bert_config.json", "*_Pooling/config.json"),
     "config.json",
     "tokenizer_config.json",
     "vocab.txt",
@@ -21,6 +24,8 @@ _HUB_FILES = (
     "model-*-of-*.safetensors",
 )
 _MODEL_ID = re.compile(r"(?P<repository>\w[\w.-]*(/\w[\w.-]*)?)(@(?P<revision>\w[\w.-]*(/\w[\w.-]*)*))?")
+# The hub's own account, which converts a pickle and offers the result as a pull request.
+_CONVERTER = "SFconvertbot"
 _ACCEPTED = "Give a TF1 checkpoint prefix, a bertune output folder, a Hugging Face folder or a model id."
 
 _log = logging.getLogger(__name__)
@@ -119,12 +124,34 @@ def _on_hub(name: str, repository: str, revision: str | None) -> Pretrained:
             f"{_hub_remedy(error)}"
         ) from error
     if not any((folder / file).is_file() for file in _SAFETENSORS):
+        if converted := _converted_revision(repository, revision):
+            _log.info("%s has only a pickle, so the hub's conversion of it is used: %s.", name, converted)
+            return _on_hub(name, repository, converted)
         raise InputError(
             f"{name}: has no model.safetensors, and a pytorch_model.bin is a pickle, which is never loaded. If pull "
             f"request N at https://huggingface.co/{repository}/discussions adds one, give {repository}@refs/pr/N. "
             "Otherwise save the model again with Transformers' save_pretrained."
         )
     return _in_folder(folder)
+
+
+def _converted_revision(repository: str, revision: str | None) -> str | None:
+    """A pull request in which the hub has converted the very pickle that `revision` has."""
+    import huggingface_hub
+
+    def files(at: str | None) -> dict[str, Any]:
+        found = huggingface_hub.get_paths_info(repository, ["pytorch_model.bin", "model.safetensors"], revision=at)
+        return {file.path: getattr(file, "blob_id", None) for file in found}
+
+    try:
+        pickle = files(revision).get("pytorch_model.bin")
+        for offer in huggingface_hub.get_repo_discussions(repository, author=_CONVERTER) if pickle else ():
+            own = files(offer.git_reference) if offer.author == _CONVERTER and offer.git_reference else {}
+            if "model.safetensors" in own and own.get("pytorch_model.bin") == pickle:
+                return offer.git_reference
+    except Exception as error:  # As above. A mirror may serve files and no discussions.
+        _log.warning("The hub did not list the conversions of %s (%s).", repository, type(error).__name__)
+    return None
 
 
 def _hub_remedy(error: Exception) -> str:

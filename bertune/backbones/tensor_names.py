@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bertune.backbones.backbone import POOLED_KIND, Backbone
+from bertune.backbones.backbone import Backbone
 
 # The variables of each part of a head, by the last word of the tensor's name in Transformers.
 HEAD_PARTS = {
@@ -25,7 +25,7 @@ HEAD_PARTS = {
 
 
 class Tensor(NamedTuple):
-    """Its `variables` lie side by side in its last axis, after `skipped_rows` that nothing reads."""
+    """Its `variables` lie side by side in their last axis, after `skipped_rows` that nothing reads."""
 
     variables: list[str]
     is_transposed: bool
@@ -35,7 +35,7 @@ class Tensor(NamedTuple):
 def tensors_of(backbone: Backbone, num_layers: int, kind: str, config: Mapping[str, Any]) -> dict[str, Tensor]:
     """Each tensor that Transformers' model of this `kind` and `config` may have."""
     tensors: dict[str, Tensor] = {}
-    for part, theirs in {**backbone.published_parts, **(backbone.pooled_parts if kind == POOLED_KIND else {})}.items():
+    for part, theirs in backbone.published_names(kind).items():
         for layer in range(num_layers if "{n}" in theirs else 1):
             for leaf, variable in _variables(backbone, part, layer).items():
                 is_kernel = variable.endswith("/kernel") and backbone.publishes_transposed

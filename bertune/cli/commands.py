@@ -139,8 +139,8 @@ COMMANDS = {
         parse=_report_settings,
     ),
     "export": Command(
-        "write a SavedModel, a Hugging Face folder or a TF1 checkpoint",
-        "--output_dir=RUN --export_dir=DIR --format=saved_model|hf|tf1",
+        "write a SavedModel, a Hugging Face folder, a TF1 checkpoint or LoRA's adapters",
+        "--output_dir=RUN --export_dir=DIR --format=saved_model|hf|tf1|peft",
         tool_settings.ExportSettings,
         "exporting.formats:export",
         bare="output_dir",
@@ -158,6 +158,13 @@ COMMANDS = {
         tool_settings.GenerateSettings,
         "cli.printing:generate",
         parse=_generate_settings,
+    ),
+    "embed": Command(
+        "write a vector for each text",
+        "TEXTS --init_checkpoint=MODEL --output_file=VECTORS.npy",
+        tool_settings.EmbedSettings,
+        "serving.vector_files:embed_file",
+        bare="input_file",
     ),
     "extract-features": Command(
         "write each token's vectors",

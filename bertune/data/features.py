@@ -26,8 +26,9 @@ TEXT_FEATURES = (Feature("input_ids", per_token=True), Feature("segment_ids", pe
 # Which example, from 0, a record came from. A long example may yield several records in a row.
 EXAMPLE_INDEX = Feature("example_index")
 
-# In a record of two inputs, which the encoder reads apart, the place where the second begins.
-SECOND_START = Feature("second_start")
+# In a record of several inputs, which the encoder reads apart, the places where the later ones begin. One that begins
+# at the record's end is empty.
+INPUT_STARTS = (Feature("second_start"), Feature("third_start"))
 
 # The names of a mixture's and a student's features.
 TASK_ID, TEACHER_OUTPUTS, HAS_LABEL = "task_id", "teacher_outputs", "has_label"

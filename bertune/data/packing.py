@@ -22,7 +22,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from bertune.data.features import SECOND_START, Feature, Record
+from bertune.data.features import INPUT_STARTS, Feature, Record
 from bertune.data.record_arrays import Columns
 from bertune.data.shapes import Shape, tightest_shape
 
@@ -88,9 +88,9 @@ def check_lengths(lengths: npt.NDArray[Any], max_seq_length: int) -> None:
 
 
 def _widths(columns: Columns) -> npt.NDArray[Any]:
-    """What attention needs for each record. It reads the two inputs of a record apart."""
-    seconds = columns.values.get(SECOND_START.name)
-    return columns.lengths if seconds is None else np.maximum(seconds, columns.lengths - seconds)
+    """What attention needs for each record. It reads the inputs of a record apart."""
+    starts = [columns.values[x.name] for x in INPUT_STARTS if x.name in columns.values]
+    return np.diff([*starts, columns.lengths], axis=0, prepend=0).max(0) if starts else columns.lengths
 
 
 def _laid_out(columns: Columns, size: int, rows: tuple[int, int], starts: npt.NDArray[Any], slots: Any) -> Batch:

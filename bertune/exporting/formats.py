@@ -1,4 +1,4 @@
-"""`bertune export`. Each format has a `bertune.json`, by which it serves as an `--init_checkpoint` or a `Predictor`."""
+"""`bertune export`. A whole model has a `bertune.json`, and so serves as an `--init_checkpoint` or a `Predictor`."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -10,9 +10,10 @@ import safetensors
 import tensorflow as tf
 
 from bertune import storage
-from bertune.backbones.backbone import POOLED_KIND
+from bertune.backbones import TransformersHead
 from bertune.errors import InputError, RunError, listing
 from bertune.estimator.engine.saved_model_writer import DEFAULT_SIGNATURE, Signature, write_saved_model
+from bertune.exporting.peft_folder import write_peft_folder
 from bertune.exporting.transformers_folder import write_transformers_folder
 from bertune.modeling.ops import TASK_SCOPE, outside_task_scope
 from bertune.modeling.weight_loading import read_weights
@@ -40,14 +41,15 @@ class _Model:
     task: ReadyTask
     only: str | None
     facts: dict[str, Any]
+    run: SavedRun
 
     @property
     def members(self) -> Sequence[Member]:
         return self.task.tasks.members
 
-    def weights(self) -> dict[str, Any]:
+    def weights(self, merges: bool = True) -> dict[str, Any]:
         assert self.task.model.origin.pretrained is not None
-        weights = read_weights(self.task.model.origin.pretrained, self.task.model.backbone)
+        weights = read_weights(self.task.model.origin.pretrained, self.task.model.backbone, merges)
         own = tuple(f"{TASK_SCOPE}/{member.name}/" for member in self.members)
         kept = {name: x for name, x in weights.items() if name.startswith(own) or not name.startswith(f"{TASK_SCOPE}/")}
         return {outside_task_scope(name) if self.only else name: value for name, value in kept.items()}
@@ -70,7 +72,7 @@ def export(settings: ExportSettings, _: Progress) -> None:
         raise InputError(f"{target}: is not empty, and is left as it is. Give a new --export_dir.")
     checkpoint = run.checkpoint(settings.use_best_checkpoint)
     task = open_model(ModelSettings(str(checkpoint), backbone=settings.backbone), settings.task_name)
-    write = {"saved_model": _saved_model, "hf": _transformers, "tf1": _checkpoint}[settings.format]
+    write = {"saved_model": _saved_model, "hf": _transformers, "tf1": _checkpoint, "peft": _adapters}[settings.format]
     if not TensorFlowRunner(task).gives_numbers():
         raise InputError(
             f"{checkpoint}: its outputs are NaN, since training diverged. Train with a lower learning rate."
@@ -97,7 +99,10 @@ def _view(task: ReadyTask, run: SavedRun) -> _Model:
         flags["task_name"] = notes.pop("task_name")
     elif len(tasks) > 1:
         notes = {"task_order": tasks, "task_notes": {name: notes["task_notes"][name] for name in tasks}}
-    return _Model(task, only, {"settings": flags, "task": described, "notes": notes, "model": run.content["model"]})
+    model = run.content["model"]
+    # Embedding with another task's model changes its pooling.
+    model = {**model, "config": {**model["config"], "pooling": task.model.config.pooling}}
+    return _Model(task, only, {"settings": flags, "task": described, "notes": notes, "model": model}, run)
 
 
 def _without_data(notes: Mapping[str, Any]) -> dict[str, Any]:
@@ -121,7 +126,9 @@ def _checkpoint(model: _Model, folder: Path) -> None:
 
 
 def _saved_model(model: _Model, folder: Path) -> None:
-    suffixes = ("", "2")[: model.members[0].task.inputs_per_record(Split.TEST)]
+    if len(counts := {member.task.inputs_per_record(Split.TEST) for member in model.members}) > 1:
+        raise InputError("These tasks take different numbers of inputs. Export each of them, by --task_name.")
+    suffixes = ("", "2")[: max(counts)]
     text = [name + suffix for suffix in suffixes for name in ("input_ids", "input_mask", "segment_ids")]
     specs = dict.fromkeys(text, tf.TensorSpec([None, None], tf.int32))
     for x in model.task.tasks.create_head().input_features:
@@ -143,27 +150,42 @@ def _saved_model(model: _Model, folder: Path) -> None:
 
 
 def _transformers(model: _Model, folder: Path) -> None:
+    head, changes = _transformers_head(model), {}
+    if head.problem_type == "regression":
+        changes = {
+            "task": {**model.facts["task"], "offset": 0.0, "scale": 1.0},
+            "settings": {**model.facts["settings"], "task_name": "regress"},
+        }
+    write_transformers_folder(model.task.model, _on_labels_scale(model.weights(), head), head, folder)
+    model.write_facts(folder, "hf", **changes)
+
+
+def _adapters(model: _Model, folder: Path) -> None:
+    if not model.run.settings["lora_rank"]:
+        raise InputError(f"{model.run.folder} was trained without --lora_rank, and has no adapters. Use --format=hf.")
+    head = _transformers_head(model)
+    weights = _on_labels_scale(model.weights(merges=False), head)
+    write_peft_folder(model.task.model, weights, head, model.run.settings, folder)
+
+
+def _transformers_head(model: _Model) -> TransformersHead:
     if len(model.members) > 1:
         names = listing(member.name for member in model.members)
         raise InputError(f"A Hugging Face model has one head. Choose with --task_name: {names}.")
-    head, facts = model.members[0].task.transformers_head(), model.facts["task"]
-    if head is None:
-        kind = facts.get("head", "its own")
+    if (head := model.members[0].task.transformers_head()) is None:
+        kind = model.facts["task"].get("head", "its own")
         raise InputError(f"Transformers has no class for this model's head ({kind}). Use another --format.")
-    source = model.task.model
-    if head.kind == POOLED_KIND and (source.config.pooling == "mean" or source.encoder.pooled_windows):
+    if model.task.model.encoder.pooled_windows:
         raise InputError(
-            "Transformers' classifiers read the first token of one window, and this model pools several. "
-            "Use another --format, or train with --pooling=cls and without --pooled_windows."
+            "Transformers' classifiers read one window, and this model pools several. "
+            "Use another --format, or train without --pooled_windows."
         )
-    weights, changes = model.weights(), {}
-    if head.problem_type == "regression":
-        # Transformers gives the head's output as it is, so the weights take on the labels' scale.
-        weights["output_weights"] = weights["output_weights"] * head.scale
-        weights["output_bias"] = weights["output_bias"] * head.scale + head.offset
-        changes = {
-            "task": {**facts, "offset": 0.0, "scale": 1.0},
-            "settings": {**model.facts["settings"], "task_name": "regress"},
-        }
-    write_transformers_folder(model.task.model, weights, head, folder)
-    model.write_facts(folder, "hf", **changes)
+    return head
+
+
+def _on_labels_scale(weights: dict[str, Any], head: TransformersHead) -> dict[str, Any]:
+    """Transformers gives a regression head's output as it is."""
+    if head.problem_type != "regression":
+        return weights
+    bias = weights["output_bias"] * head.scale + head.offset
+    return weights | {"output_weights": weights["output_weights"] * head.scale, "output_bias": bias}

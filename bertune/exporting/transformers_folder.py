@@ -10,8 +10,10 @@ import safetensors.numpy
 
 from bertune import storage
 from bertune.backbones import TransformersHead
+from bertune.backbones.backbone import BARE_KIND, TOP_PARTS
 from bertune.backbones.tensor_names import published_tensors
 from bertune.runs.model_source import ModelSource
+from bertune.runs.sentence_models import write_sentence_model
 from bertune.tokenization import FullTokenizer
 
 
@@ -24,20 +26,41 @@ def write_transformers_folder(
             raise backbone.not_in_transformers("next-sentence head")
         head = head._replace(kind="PreTraining")
     settings = backbone.write_config(source.config, head, encoder.pad_id, encoder.sep_id)
-    tensors = published_tensors(backbone, weights, source.config.num_hidden_layers, head.kind, settings)
-    contiguous = {name: np.ascontiguousarray(value, np.float32) for name, value in tensors.items()}
-    safetensors.numpy.save_file(contiguous, folder / "model.safetensors", {"format": "pt"})
+    if head.kind == BARE_KIND:
+        # A model of another task may have been opened to embed.
+        weights = {x: y for x, y in weights.items() if backbone.owns(x) and backbone.part_of(x) not in TOP_PARTS}
+        size, length = source.config.hidden_size, encoder.max_seq_length
+        write_sentence_model(folder, source.config.pooling, size, length, head.normalizes)
     storage.write_json(folder / "config.json", settings)
-    # The library leaves its file readable by its owner alone.
-    shutil.copymode(folder / "config.json", folder / "model.safetensors")
-    tokenizer: dict[str, Any] = {"model_max_length": source.encoder.max_seq_length}
-    if isinstance(source.encoder.tokenizer, FullTokenizer):
-        name = "BertTokenizer" if source.config.type_vocab_size or backbone.is_left_to_right else "DistilBertTokenizer"
-        tokenizer |= {"tokenizer_class": name, "do_lower_case": source.encoder.tokenizer.do_lower_case}
-    elif not backbone.is_left_to_right and encoder.special != backbone.token_sets[0]:
-        # Transformers would otherwise make the family's usual tokenizer out of a file that is not one.
-        names = dict(zip(("cls_token", "sep_token", "unk_token", "pad_token"), encoder.special, strict=False))
-        inputs = ["input_ids", "attention_mask", *(["token_type_ids"] if source.config.type_vocab_size > 1 else [])]
-        tokenizer |= {"tokenizer_class": "PreTrainedTokenizerFast", "model_input_names": inputs, **names}
-    storage.write_json(folder / "tokenizer_config.json", tokenizer)
+    tensors = published_tensors(backbone, weights, source.config.num_hidden_layers, head.kind, settings)
+    write_tensors(folder / "model.safetensors", tensors, like=folder / "config.json")
+    storage.write_json(folder / "tokenizer_config.json", _tokenizer_config(source))
     source.save_vocabulary(folder)
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Any], like: Path) -> None:
+    contiguous = {name: np.ascontiguousarray(value, np.float32) for name, value in tensors.items()}
+    safetensors.numpy.save_file(contiguous, path, {"format": "pt"})
+    # The library leaves its file readable by its owner alone.
+    shutil.copymode(like, path)
+
+
+def _tokenizer_config(source: ModelSource) -> dict[str, Any]:
+    backbone, tokenizer, special = source.backbone, source.encoder.tokenizer, source.encoder.special
+    found: dict[str, Any] = {"model_max_length": source.encoder.max_seq_length}
+    if isinstance(tokenizer, FullTokenizer):
+        usual = "BertTokenizer" if source.config.type_vocab_size or backbone.is_left_to_right else "DistilBertTokenizer"
+        return found | {"tokenizer_class": backbone.wordpiece_class or usual, "do_lower_case": tokenizer.do_lower_case}
+    if backbone.is_left_to_right or (special == backbone.token_sets[0] and not tokenizer.empty_pair):
+        return found
+    # Transformers would otherwise make the family's usual tokenizer, and pass over most of the file.
+    names = {
+        "cls": special.start,
+        "sep": special.end,
+        "unk": special.unknown,
+        "pad": special.padding,
+        "mask": special.mask,
+    }
+    found |= {f"{name}_token": token for name, token in names.items() if token in tokenizer.vocab}
+    inputs = ["input_ids", "attention_mask", *(["token_type_ids"] if source.config.type_vocab_size > 1 else [])]
+    return found | {"tokenizer_class": "PreTrainedTokenizerFast", "model_input_names": inputs}

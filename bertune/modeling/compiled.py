@@ -9,6 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from bertune.backbones.families import backbone_of
 from bertune.modeling import dropout_masks, ops
 from bertune.modeling.fused import FusedKernels
 from bertune.modeling.kernels import MaskKeys
@@ -19,13 +20,17 @@ MIN_HIDDEN_SIZE = 512
 
 
 class CompiledKernels(FusedKernels):
-    def feed_forward(self, inputs: tf.Tensor, widen: Pair, narrow: Pair) -> tf.Tensor:
+    def feed_forward(self, inputs: tf.Tensor, widen: Pair, narrow: Pair, gate: Pair | None = None) -> tf.Tensor:
+        if gate is not None:
+            return ops.product(self.programs.activate(ops.dense(inputs, widen), ops.dense(inputs, gate)), narrow)
+        if widen[1] is None:
+            return super().feed_forward(inputs, widen, narrow)
         return ops.product(self.programs.activate(ops.product(inputs, widen), widen[1]), narrow)
 
     def add_branch(
         self, hidden: tf.Tensor, branch: tf.Tensor, bias: tf.Tensor, keys: MaskKeys | None, norm: Pair | None
     ) -> tf.Tensor:
-        if keys is None or norm is None:
+        if keys is None or norm is None or bias is None:
             return super().add_branch(hidden, branch, bias, keys, norm)
         return self.programs.add_and_normalize(hidden, branch, bias, norm, keys)
 
@@ -33,34 +38,38 @@ class CompiledKernels(FusedKernels):
     def programs(self) -> "Programs":
         config = self.config
         sizes, activation = (config.hidden_size, config.intermediate_size), (config.hidden_act, config.gelu_approximate)
-        return _shared_programs(*sizes, *activation, config.hidden_dropout_prob, config.layer_norm_eps)
+        is_gated = "gate" in backbone_of(config).parts
+        return _shared_programs(*sizes, *activation, is_gated, config.hidden_dropout_prob, config.layer_norm_eps)
 
 
 class Programs:
     """All layers and graphs of one config share these, and so their compilations."""
 
-    def __init__(self, size: int, wide_size: int, activation: str, approximate: bool, rate: float, epsilon: float):
+    def __init__(
+        self, size: int, wide_size: int, activation: str, approximate: bool, is_gated: bool, rate: float, epsilon: float
+    ):
         self._activation = get_activation(activation, approximate) or tf.identity
-        self._rate, self._epsilon = rate, epsilon
-        wide, wide_bias = tf.TensorSpec([None, wide_size]), tf.TensorSpec([wide_size])
+        self._is_gated, self._rate, self._epsilon = is_gated, rate, epsilon
+        wide = tf.TensorSpec([None, wide_size])
+        other = wide if is_gated else tf.TensorSpec([wide_size])
         rows, weight, scale = tf.TensorSpec([None, size]), tf.TensorSpec([size]), tf.TensorSpec([None, 1])
         keys = (tf.TensorSpec([None, 1], tf.uint32), tf.TensorSpec([size], tf.uint32))
-        self._activate = _compile(self._activate_forward, wide, wide_bias)
-        self._activate_back = _compile(self._activate_backward, wide, wide_bias, wide)
+        self._activate = _compile(self._activate_forward, wide, other)
+        self._activate_back = _compile(self._activate_backward, wide, other, wide)
         self._add = _compile(self._add_forward, rows, rows, weight, weight, weight, *keys)
         self._add_back = _compile(self._add_backward, rows, scale, rows, weight, *keys)
 
-    def activate(self, product: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
-        """`activation(product + bias)`."""
+    def activate(self, product: tf.Tensor, other: tf.Tensor) -> tf.Tensor:
+        """`activation(product + other)`, or where the layer is gated `activation(product) * other`."""
 
         def forward(*inputs: tf.Tensor) -> Any:
             def backward(upstream: tf.Tensor) -> Any:
-                gradient = self._activate_back(*inputs, upstream)
-                return gradient, _sum_of_rows(gradient)
+                gradients = self._activate_back(*inputs, upstream)
+                return gradients if self._is_gated else (gradients, _sum_of_rows(gradients))
 
             return self._activate(*inputs), backward
 
-        return with_gradient(forward, product, bias)
+        return with_gradient(forward, product, other)
 
     def add_and_normalize(
         self, hidden: tf.Tensor, product: tf.Tensor, bias: tf.Tensor, norm: Pair, keys: MaskKeys
@@ -97,14 +106,15 @@ class Programs:
                 results.append(function(*zeros))
         return results
 
-    def _activate_forward(self, product: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
-        return self._activation(product + bias)
+    def _activate_forward(self, product: tf.Tensor, other: tf.Tensor) -> tf.Tensor:
+        return self._activation(product) * other if self._is_gated else self._activation(product + other)
 
-    def _activate_backward(self, product: tf.Tensor, bias: tf.Tensor, upstream: tf.Tensor) -> tf.Tensor:
+    def _activate_backward(self, product: tf.Tensor, other: tf.Tensor, upstream: tf.Tensor) -> Any:
+        sources = (product, other) if self._is_gated else product
         with tf.GradientTape() as tape:
-            tape.watch(product)
-            result = self._activate_forward(product, bias)
-        return tape.gradient(result, product, upstream)
+            tape.watch(sources)
+            result = self._activate_forward(product, other)
+        return tape.gradient(result, sources, upstream)
 
     def _add_forward(
         self, hidden: tf.Tensor, product: tf.Tensor, bias: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, *keys: Any

@@ -24,12 +24,16 @@ class Runtime(enum.Enum):
 
 @dataclass(frozen=True)
 class Compute:
-    """Weights, embeddings, layer norms, softmax and heads are in float32, whatever the `precision`."""
+    """Weights, embeddings, layer norms, softmax and heads are in float32, whatever the `precision`.
+
+    No input is longer than `max_seq_length`, if that is known.
+    """
 
     precision: str = "float32"
     gradient_checkpointing: bool = False
     use_one_hot_embeddings: bool = False
     runtime: Runtime = Runtime.ANY
+    max_seq_length: int | None = None
 
     def __post_init__(self) -> None:
         if self.precision not in ("float32", "bfloat16", "float16"):

@@ -67,9 +67,9 @@ def generate(config: BertConfig, inputs: Mapping[str, tf.Tensor]) -> dict[str, t
             return keys, values
 
         rectangle = Rectangle(seen >= starts[:, None, None], (at, seen), positions)
-        layer = Layer(kernels, dataclasses.replace(weights.attention, remember=remember), Rows(rectangle))
-        for own in weights.layers:
-            hidden = layer(hidden, own)
+        for number, own in enumerate(weights.layers):
+            attention = dataclasses.replace(weights.attention(number), remember=remember)
+            hidden = Layer(kernels, attention, Rows(rectangle))(hidden, own)
         newest = hidden if caches else tf.reshape(hidden, [rows, -1, config.hidden_size])[:, -1]
         return tf.matmul(weights.finish(kernels, newest), weights.word_table, transpose_b=True), updated
 

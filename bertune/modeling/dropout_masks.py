@@ -32,8 +32,11 @@ def token_keys(tokens: Tokens, record_keys: tf.Tensor | None) -> tf.Tensor:
     """[R * W] uint32, from a random key for each record, [B] uint32."""
     if record_keys is None:
         record_keys = _keys_of_this_step(tokens)
-    elif tokens.inputs_per_record == 2:
-        record_keys = tf.reshape(tf.stack([record_keys, second_keys(record_keys)], 1), [-1])
+    elif tokens.inputs_per_record > 1:
+        by_input = [record_keys]
+        while len(by_input) < tokens.inputs_per_record:
+            by_input.append(second_keys(by_input[-1]))
+        record_keys = tf.reshape(tf.stack(by_input, 1), [-1])
     own = tf.gather(record_keys, tf.maximum(tokens.pack_ids - 1, 0))
     return _scramble(tf.reshape(own + tf.cast(tokens.position_ids, tf.uint32) * np.uint32(_GOLDEN_RATIO), [-1]))
 

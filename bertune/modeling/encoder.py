@@ -31,9 +31,10 @@ class Encoder:
         scope: str | None = None,
         in_rows: bool = False,
         window_length: int | None = None,
+        lora_rank: int = 0,
     ) -> None:
         config.validate()
-        network = Network(config, scope)
+        network = Network(config, scope, lora_rank, dropout_keys is not None)
         self.config, self.word_table = network.config, network.word_table
         self.is_training = dropout_keys is not None
         self.has_static_shapes = compute.runtime is Runtime.XLA or tokens.input_ids.shape.is_fully_defined()
@@ -41,7 +42,7 @@ class Encoder:
         self._network, self._given, self._keys = network, tokens, dropout_keys
         self._kernels = compute.kernels(self.config, self.is_training)
         self._is_recomputed = compute.gradient_checkpointing and self.is_training
-        self._pooled: tf.Tensor | None = None
+        self.has_head_transform = network.has("head_dense")
         self._last: tf.Tensor | None = None
         self._windows = tokens = tokens.in_windows(window_length) if window_length else tokens
 
@@ -49,44 +50,66 @@ class Encoder:
             Groups(tokens, dropout_keys, compute.fuses_by_hand) if tokens.groups else Rows.of(tokens, dropout_keys)
         )
         *early_layers, self._last_layer = (
-            Layer(self._kernels, network.attention, rectangles, dropout_keys, f"layer_{number}")
-            for number in range(len(network.layers))
+            Layer(self._kernels, network.attention(n, compute.max_seq_length), rectangles, dropout_keys, f"layer_{n}")
+            for n in range(len(network.layers))
         )
         embedded = network.embed(self._kernels, tokens, compute.use_one_hot_embeddings)
-        embedded = _drop(embedded, config.embedding_dropout, dropout_keys, "embeddings")
+        embedded = network.widen(_drop(embedded, config.embedding_dropout, dropout_keys, "embeddings"))
         self._inputs = [tf.cast(embedded, compute.precision)]  # of each layer
         # The last layer waits until a head says which tokens it reads.
         for layer in early_layers:
-            self._inputs.append(self._run_next(layer))
+            hidden = self._run_next(layer)
+            if len(self._inputs) == 1 and network.has("convolution"):
+                drop = functools.partial(_drop, rate=config.hidden_dropout_prob, keys=dropout_keys, site="convolution")
+                hidden = network.add_convolution(hidden, self._inputs[0], tokens, drop)
+            self._inputs.append(hidden)
 
     def sequence(self) -> tf.Tensor:
         """[R * W, H] of the last layer. A head that also wants `pooled` saves work by asking for this first."""
-        if self._last is None:
-            self._last = self._finished(self._last_layer)
-        return self._for_head(self._last)
+        return self._for_head(self._transformed)
 
     def hidden_states(self) -> list[tf.Tensor]:
         """[R * W, H] of the embeddings and of each layer."""
-        return [*(self._for_head(tf.cast(hidden, tf.float32)) for hidden in self._inputs), self.sequence()]
+        return [self._for_head(tf.cast(hidden, tf.float32)) for hidden in (*self._inputs, self._last_states())]
 
     def pooled(self) -> tf.Tensor:
         """[B, H]. Built on demand, so that a head that reads only tokens needs no pooler in its checkpoint."""
-        if self._pooled is None:
-            self._pooled = self._pool_each()
-            if self._windows is not self._given:
-                self._pooled = self._strongest(self._pooled)
         return self._pooled
 
-    def _pool_each(self) -> tf.Tensor:
+    def text_vectors(self) -> tf.Tensor:
+        """[B, H]: the first token's vector or the mean of all, before any pooler."""
+        return self._text_vectors
+
+    def with_inputs(self, count: int) -> "Encoder":
+        """For a head whose records have fewer inputs than others in the batch."""
+        return self if count == self.tokens.inputs_per_record else _FirstInputs(self, count)
+
+    def _last_states(self) -> tf.Tensor:
+        if self._last is None:
+            self._last = self._finished(self._last_layer)
+        return self._last
+
+    @functools.cached_property
+    def _transformed(self) -> tf.Tensor:
+        return self._network.transform(self._last_states())
+
+    @functools.cached_property
+    def _pooled(self) -> tf.Tensor:
+        vectors = self._network.pool(self._text_vectors)
+        return vectors if self._windows is self._given else self._strongest(vectors)
+
+    @functools.cached_property
+    def _text_vectors(self) -> tf.Tensor:
         windows, firsts = self._windows, self._windows.first_positions
         if self.config.pooling == "mean":
-            self.sequence()
-            return windows.sum_by_record(self._last) / tf.cast(tf.maximum(windows.lengths(), 1)[:, None], tf.float32)
+            sums = windows.sum_by_record(self._last_states())
+            return sums / tf.cast(tf.maximum(windows.lengths(), 1)[:, None], tf.float32)
+        if self._network.is_left_to_right:
+            # Only the last token has seen the text.
+            return tf.gather(self._last_states(), firsts + tf.maximum(windows.lengths() - 1, 0))
         if self._last is None:
-            vectors = self._finished(functools.partial(self._last_layer.first_tokens, first_positions=firsts))
-        else:
-            vectors = tf.gather(self._last, firsts)
-        return self._network.pool(vectors)
+            return self._finished(functools.partial(self._last_layer.first_tokens, first_positions=firsts))
+        return tf.gather(self._last, firsts)
 
     def _strongest(self, vectors: tf.Tensor) -> tf.Tensor:
         """[B * K, H] -> [B, H]: each feature's greatest value among a record's windows, so that one can decide."""
@@ -98,12 +121,12 @@ class Encoder:
     def drop_tokens(self, vectors: tf.Tensor, site: str = "tokens") -> tf.Tensor:
         """Dropout on [R * W, n]. Two calls with one `site` share their mask."""
         keys = None if self._keys is None else self._for_head(self._keys)
-        return _drop(vectors, self.config.hidden_dropout_prob, keys, site)
+        return _drop(vectors, self.config.head_dropout, keys, site)
 
     def drop_records(self, vectors: tf.Tensor, site: str = "records") -> tf.Tensor:
         """Dropout on [B, n]."""
         keys = None if self._keys is None else tf.gather(self._keys, self._given.first_positions)
-        return _drop(vectors, self.config.hidden_dropout_prob, keys, site)
+        return _drop(vectors, self.config.head_dropout, keys, site)
 
     def as_rows(self, hidden: tf.Tensor) -> tf.Tensor:
         """[R * W, H] -> [R, W, H]."""
@@ -111,7 +134,17 @@ class Encoder:
 
     def _run_next(self, layer: Callable[..., tf.Tensor]) -> tf.Tensor:
         hidden, weights = self._inputs[-1], self._network.layers[len(self._inputs) - 1]
+        if self._network.has("relative_table"):
+            weights = weights._replace(relative=tf.cast(self._drop_distances(weights.relative), hidden.dtype))
         return recomputed(layer, hidden, weights) if self._is_recomputed else layer(hidden, weights)
+
+    def _drop_distances(self, table: tf.Tensor) -> tf.Tensor:
+        """All records of a step share this mask, so it comes from the step, and is the same on every replica."""
+        if not self.is_training:
+            return table
+        site, step = f"distances_{len(self._inputs)}", tf.compat.v1.train.get_or_create_global_step()
+        keys = dropout_masks.mixed(tf.constant(dropout_masks.column_keys(f"{site}/rows", table.shape[0])), step)
+        return _drop(table, self.config.hidden_dropout_prob, keys, site)
 
     def _finished(self, last_layer: Callable[..., tf.Tensor]) -> tf.Tensor:
         return self._network.finish(self._kernels, tf.cast(self._run_next(last_layer), tf.float32))
@@ -121,6 +154,27 @@ class Encoder:
         if self.tokens is self._given:
             return values
         return tf.reshape(self._given.by_record(values), [-1, *values.shape[1:]])
+
+
+class _FirstInputs(Encoder):
+    """Shows the first `count` inputs of each record, and leaves all computing to the whole."""
+
+    def __init__(self, whole: Encoder, count: int) -> None:
+        vars(self).update(vars(whole))
+        self._whole = whole
+        self.tokens = self._given = whole.tokens.first_inputs(count)
+
+    def sequence(self) -> tf.Tensor:
+        return self._whole.sequence()
+
+    def hidden_states(self) -> list[tf.Tensor]:
+        return self._whole.hidden_states()
+
+    def pooled(self) -> tf.Tensor:
+        return self._whole.tokens.of_first_inputs(self._whole.pooled(), self.tokens.inputs_per_record)
+
+    def text_vectors(self) -> tf.Tensor:
+        return self._whole.tokens.of_first_inputs(self._whole.text_vectors(), self.tokens.inputs_per_record)
 
 
 def _drop(vectors: tf.Tensor, rate: float, keys: tf.Tensor | None, site: str) -> tf.Tensor:

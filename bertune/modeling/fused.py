@@ -10,7 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from bertune.modeling.kernels import Kernels
-from bertune.modeling.ops import Pair, dense, product, with_gradient
+from bertune.modeling.ops import Pair, dense, gated, product, with_gradient
 
 _TANH_SCALE = math.sqrt(2 / math.pi)
 _TANH_CUBIC = 0.044715
@@ -24,14 +24,14 @@ class FusedKernels(Kernels):
     def softmax(self, scores: tf.Tensor, is_kept: tf.Tensor | None) -> tf.Tensor:
         return softmax(scores, is_kept)
 
-    def feed_forward(self, inputs: tf.Tensor, widen: Pair, narrow: Pair) -> tf.Tensor:
+    def feed_forward(self, inputs: tf.Tensor, widen: Pair, narrow: Pair, gate: Pair | None = None) -> tf.Tensor:
         if self.config.hidden_act.lower() != "gelu":
-            return super().feed_forward(inputs, widen, narrow)
+            return super().feed_forward(inputs, widen, narrow, gate)
         if self.config.gelu_approximate:
-            return product(gelu_by_tanh(dense(inputs, widen)), narrow)
+            return product(gated(gelu_by_tanh(dense(inputs, widen)), inputs, gate), narrow)
         factor = math.sqrt(0.5)
-        wide = tf.nn.bias_add(product(inputs * factor, widen), widen[1] * factor)
-        return product(scaled_gelu(wide), narrow) * factor
+        wide = dense(inputs * factor, (widen[0], None if widen[1] is None else widen[1] * factor))
+        return product(gated(scaled_gelu(wide), inputs, gate), narrow) * factor
 
     def _normalize(self, inputs: tf.Tensor, norm: Pair) -> tf.Tensor:
         return normalize(inputs, norm, self.config.layer_norm_eps)

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from bertune.backbones.config import BertConfig
 from bertune.modeling import dropout_masks
-from bertune.modeling.ops import Pair, dense, get_activation, normalize, product
+from bertune.modeling.ops import Pair, dense, gated, get_activation, normalize, product, with_bias
 
 # The keys of a dropout mask's rows, [T, 1], and of its columns, [H].
 MaskKeys = tuple[tf.Tensor, Any]
@@ -29,16 +29,16 @@ class Kernels:
         shares = tf.nn.softmax(scores)
         return shares if is_kept is None else tf.where(is_kept, shares, 0.0)
 
-    def feed_forward(self, inputs: tf.Tensor, widen: Pair, narrow: Pair) -> tf.Tensor:
+    def feed_forward(self, inputs: tf.Tensor, widen: Pair, narrow: Pair, gate: Pair | None = None) -> tf.Tensor:
         """Without `narrow`'s bias, which is for `add_branch`."""
         activation = get_activation(self.config.hidden_act, self.config.gelu_approximate) or tf.identity
-        return product(activation(dense(inputs, widen)), narrow)
+        return product(gated(activation(dense(inputs, widen)), inputs, gate), narrow)
 
     def add_branch(
         self, hidden: tf.Tensor, branch: tf.Tensor, bias: tf.Tensor, keys: MaskKeys | None, norm: Pair | None
     ) -> tf.Tensor:
         """`normalize(hidden + dropout(branch + bias))`."""
-        branch = tf.nn.bias_add(branch, tf.cast(bias, branch.dtype))
+        branch = with_bias(branch, bias)
         if keys is not None and (rate := self.config.hidden_dropout_prob):
             branch = dropout_masks.drop(branch, rate, *keys)
         return self.normalize(hidden + branch, norm)

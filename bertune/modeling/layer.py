@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from bertune.modeling import dropout_masks
+from bertune.modeling.bands import Bands
 from bertune.modeling.kernels import Kernels, MaskKeys
-from bertune.modeling.ops import Pair, dense, product
+from bertune.modeling.ops import Pair, dense, product, whole_kernel
 from bertune.modeling.rectangles import Groups, Rectangle, Rectangles
 
 # Added to the scores of keys that a query may not see. exp() of it is exactly 0 in float32.
@@ -17,7 +18,10 @@ MASKED_SCORE = -10000.0
 
 
 class LayerWeights(NamedTuple):
-    """A family places its norms by which of the four it has. One after a branch takes the sum with the residual."""
+    """A family places its norms by which of the four it has. One after a branch takes the sum with the residual.
+
+    `gate` multiplies the feed-forward's activations. `relative` is the table for distances, which layers share.
+    """
 
     query: Pair
     key: Pair
@@ -29,6 +33,12 @@ class LayerWeights(NamedTuple):
     norm_after_attention: Pair | None = None
     norm_before_feed_forward: Pair | None = None
     norm_after_feed_forward: Pair | None = None
+    gate: Pair | None = None
+    relative: tf.Tensor | None = None
+
+
+# Gives what to add to a rectangle's scores, from its scaled queries and its keys.
+MoreScores = Callable[[tf.Tensor, tf.Tensor, Rectangle], tf.Tensor]
 
 
 @dataclass(frozen=True)
@@ -40,8 +50,11 @@ class Attention:
     reach_ahead: int | None = None
     # Changes queries, and keys, by their positions in their records, which are [n, width].
     turn: Callable[[tf.Tensor, tf.Tensor], tf.Tensor] | None = None
-    # Gives what to add to the scores, from the scaled queries, the keys and the rectangle.
-    more_scores: Callable[[tf.Tensor, tf.Tensor, Rectangle], tf.Tensor] | None = None
+    more_scores: Callable[["Layer", LayerWeights], MoreScores] | None = None
+    # How many products make a score. Their sum is divided by the root of this, and of the head size.
+    terms: int = 1
+    # Whether to cut rows into bands as wide as the reach, which must be the same both ways. That pays in long rows.
+    in_bands: bool = False
     # Takes the new keys and values, and gives all that are attended to. Generation keeps its cache here.
     remember: Callable[[tf.Tensor, tf.Tensor], tuple[tf.Tensor, tf.Tensor]] | None = None
 
@@ -67,7 +80,7 @@ class Layer:
 
     def __call__(self, hidden: tf.Tensor, weights: LayerWeights) -> tf.Tensor:
         """[T, H] -> [T, H], in the type of `hidden`."""
-        if self.keys is None and self.kernels.runs_op_by_op and self.attention == Attention():
+        if self.keys is None and self.kernels.runs_op_by_op and self._is_berts(weights):
             weights = _with_fewer_biases(weights)
         context = self._attend(self.kernels.normalize(hidden, weights.norm_before_attention), weights)
         return self._finish(hidden, context, weights, self.keys)
@@ -75,12 +88,15 @@ class Layer:
     def first_tokens(self, hidden: tf.Tensor, weights: LayerWeights, first_positions: tf.Tensor) -> tf.Tensor:
         """[T, H] -> [B, H]: the same for each record's `[CLS]` alone, which is all that a pooled head reads."""
         inputs = self.kernels.normalize(hidden, weights.norm_before_attention)
-        if isinstance(self.rectangles, Groups) and self.attention == Attention():
+        if isinstance(self.rectangles, Groups) and self._is_berts(weights):
             context = self._attend_from(tf.gather(inputs, first_positions), inputs, weights, self.rectangles)
         else:
             context = tf.gather(self._attend(inputs, weights), first_positions)
         keys = None if self.keys is None else tf.gather(self.keys, first_positions)
         return self._finish(tf.gather(hidden, first_positions), context, weights, keys)
+
+    def _is_berts(self, weights: LayerWeights) -> bool:
+        return self.attention == Attention() and weights.key[1] is not None
 
     def _finish(
         self, hidden: tf.Tensor, context: tf.Tensor, weights: LayerWeights, keys: tf.Tensor | None
@@ -97,23 +113,28 @@ class Layer:
         branch, bias = product(context, weights.attention_output), weights.attention_output[1]
         hidden = kernels.add_branch(hidden, branch, bias, mask_keys("attention"), weights.norm_after_attention)
         inputs = kernels.normalize(hidden, weights.norm_before_feed_forward)
-        branch, bias = kernels.feed_forward(inputs, weights.intermediate, weights.output), weights.output[1]
+        branch = kernels.feed_forward(inputs, weights.intermediate, weights.output, weights.gate)
+        bias = weights.output[1]
         return kernels.add_branch(hidden, branch, bias, mask_keys("output"), weights.norm_after_feed_forward)
 
     def _attend(self, inputs: tf.Tensor, weights: LayerWeights) -> tf.Tensor:
         attention, contexts = self.attention, []
         # One wide product would gain less than it costs to join the three kernels and to part their gradients.
-        projected = (self._queries(inputs, weights), dense(inputs, weights.key), dense(inputs, weights.value))
-        spread = (self.rectangles.spread(vectors, self._heads) for vectors in projected)
+        projected = (self.queries(inputs, weights), dense(inputs, weights.key), dense(inputs, weights.value))
+        spread = (self.rectangles.spread(vectors, self.heads) for vectors in projected)
+        more_scores = attention.more_scores(self, weights) if attention.more_scores else None
         for rectangle, queries, keys, values in zip(self.rectangles.each, *spread, strict=True):
             if attention.turn:
                 queries, keys = attention.turn(queries, rectangle.positions), attention.turn(keys, rectangle.positions)
             if attention.remember:
                 keys, values = attention.remember(keys, values)
+            if bands := attention.in_bands and Bands(rectangle, attention.reach_back or 1):
+                rectangle, queries, keys, values = bands.rectangle, bands.own(queries), *map(bands.near, (keys, values))
             scores = tf.matmul(queries, keys, transpose_b=True)
-            if attention.more_scores:
-                scores += attention.more_scores(queries, keys, rectangle)
-            contexts.append(tf.matmul(self._shares(scores, rectangle), values))
+            if more_scores:
+                scores += more_scores(queries, keys, rectangle)
+            context = tf.matmul(self._shares(scores, rectangle), values)
+            contexts.append(bands.joined(context) if bands else context)
         return self.rectangles.join(contexts)
 
     def _attend_from(self, firsts: tf.Tensor, inputs: tf.Tensor, weights: LayerWeights, groups: Groups) -> tf.Tensor:
@@ -123,10 +144,10 @@ class Layer:
         """
         size = inputs.shape[1]
         (key_kernel, key_bias), (value_kernel, value_bias) = (
-            [tf.reshape(tf.cast(x, inputs.dtype), [*x.shape[:-1], self._heads, size // self._heads]) for x in pair]
-            for pair in (weights.key, weights.value)
+            [tf.reshape(tf.cast(x, inputs.dtype), [*x.shape[:-1], self.heads, size // self.heads]) for x in pair]
+            for pair in ((whole_kernel(kernel), bias) for kernel, bias in (weights.key, weights.value))
         )
-        queries = tf.reshape(self._queries(firsts, weights), [-1, *key_bias.shape])  # [B, heads, head size]
+        queries = tf.reshape(self.queries(firsts, weights), [-1, *key_bias.shape])  # [B, heads, head size]
         folded = tf.einsum("bhs,ihs->bhi", queries, key_kernel)  # [B, heads, H]
         offsets = tf.reduce_sum(queries * key_bias, -1, keepdims=True)
         mixes, totals = [], []
@@ -139,8 +160,8 @@ class Layer:
         context = tf.einsum("bhi,ihs->bhs", tf.concat(mixes, 0), value_kernel) + tf.concat(totals, 0) * value_bias
         return tf.gather(tf.reshape(context, [-1, size]), groups.ranks)
 
-    def _queries(self, inputs: tf.Tensor, weights: LayerWeights) -> tf.Tensor:
-        return dense(inputs, weights.query) * (1 / math.sqrt(inputs.shape[1] // self._heads))
+    def queries(self, inputs: tf.Tensor, weights: LayerWeights) -> tf.Tensor:
+        return dense(inputs, weights.query) * (1 / math.sqrt(inputs.shape[1] // self.heads * self.attention.terms))
 
     def _shares(self, scores: tf.Tensor, rectangle: Rectangle, is_first_only: bool = False) -> tf.Tensor:
         """Both are [n, heads, queries, keys]. `_finish` makes up for the dropped shares, on a smaller tensor."""
@@ -148,13 +169,13 @@ class Layer:
         if self._rate and rectangle.dropout_keys:
             rows, columns = rectangle.dropout_keys
             rows = rows[:, None, : 1 if is_first_only else None, None]
-            head_keys = dropout_masks.column_keys(f"{self.name}/heads", self._heads)[:, None, None]
+            head_keys = dropout_masks.column_keys(f"{self.name}/heads", self.heads)[:, None, None]
             is_kept = dropout_masks.is_kept(self._rate, rows * head_keys, columns[:, None, None])
         masked = tf.cast(scores, tf.float32) + self.attention.score_bias(rectangle)
         return tf.cast(self.kernels.softmax(masked, is_kept), scores.dtype)
 
     @property
-    def _heads(self) -> int:
+    def heads(self) -> int:
         return self.kernels.config.num_attention_heads
 
     @property
@@ -171,10 +192,10 @@ def _with_fewer_biases(weights: LayerWeights) -> LayerWeights:
 
 def recomputed(layer: Callable[..., tf.Tensor], hidden: tf.Tensor, weights: LayerWeights) -> tf.Tensor:
     """`layer(hidden, weights)`, keeping only its input for the backward pass and computing the rest again there."""
-    given = {name: pair for name, pair in weights._asdict().items() if pair is not None}
 
     def run(inputs: tf.Tensor, *flat: tf.Tensor) -> tf.Tensor:
-        return layer(inputs, LayerWeights(**tf.nest.pack_sequence_as(given, flat)))
+        tensors = iter(flat)
+        return layer(inputs, tf.nest.map_structure(lambda x: None if x is None else next(tensors), weights))
 
     @tf.custom_gradient  # type: ignore[untyped-decorator]
     def forward(inputs: tf.Tensor, *flat: tf.Tensor) -> Any:
@@ -187,4 +208,4 @@ def recomputed(layer: Callable[..., tf.Tensor], hidden: tf.Tensor, weights: Laye
 
         return run(inputs, *flat), backward
 
-    return forward(hidden, *tf.nest.flatten(given))
+    return forward(hidden, *(x for x in tf.nest.flatten(weights) if x is not None))

@@ -1,69 +1,152 @@
 """Makes the weights that a backbone lists, and does what lies around the layers. H is the hidden size."""
 
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
 import tensorflow as tf
 
 from bertune.backbones.config import BertConfig
 from bertune.backbones.families import backbone_of
+from bertune.modeling import ops, positions
 from bertune.modeling.kernels import Kernels
 from bertune.modeling.layer import Attention, LayerWeights
-from bertune.modeling.ops import Pair, dense, dense_weights, get_activation, look_up, norm_weights, table_weights
+from bertune.modeling.ops import Pair, dense, get_activation, look_up
 from bertune.modeling.tokens import Tokens
+
+# As in PEFT unless it is told otherwise.
+_ADAPTED_PARTS = ("query", "value")
+_OUTER_PARTS = (
+    *("embedding_norm", "final_norm", "embedding_projection"),
+    *("relative_norm", "convolution", "convolution_norm"),
+)
+# A band's queries meet three reaches of keys, and cutting it out costs about one more.
+_MIN_REACHES_FOR_BANDS = 4
 
 
 class Network:
-    """`scope` replaces the backbone's own."""
+    """`scope` replaces the backbone's own. Adapters of `lora_rank` are kept apart from their kernels only to train."""
 
-    def __init__(self, config: BertConfig, scope: str | None = None) -> None:
-        backbone = backbone_of(config)
-        self.config, self._parts = backbone.in_effect(config), backbone.parts
-        self.attention = Attention(reach_ahead=0 if backbone.is_left_to_right else None)
-        sizes = {
-            "word_table": config.vocab_size,
-            "segment_table": config.type_vocab_size,
-            "position_table": config.max_position_embeddings,
-        }
+    def __init__(
+        self, config: BertConfig, scope: str | None = None, lora_rank: int = 0, is_training: bool = False
+    ) -> None:
+        backbone = self._backbone = backbone_of(config)
+        self.config, self.is_left_to_right = backbone.in_effect(config), backbone.is_left_to_right
+        self._lora_rank, self._is_training = lora_rank, is_training
         # A second BERT in one graph is `bert_1`, as in the original. A decoder's scope is never numbered.
         scope = scope or (backbone.scope if backbone.is_left_to_right else None)
         with tf.compat.v1.variable_scope(scope, default_name=backbone.scope) as self._scope:
-            self._tables = {x: table_weights(self._parts[x], sizes[x], config) for x in self._parts if sizes.get(x)}
-            self._norms = {x: self._weights(x) for x in ("embedding_norm", "final_norm") if x in self._parts}
-            layer_parts = [part for part in self._parts if part in LayerWeights._fields]
-            self.layers = [
-                LayerWeights(**{part: self._weights(part, number) for part in layer_parts})
-                for number in range(config.num_hidden_layers)
-            ]
+            shapes = {part: self._table_shape(part) for part in backbone.parts if part.endswith("_table")}
+            self._tables = {x: ops.table_weights(backbone.parts[x], y, config) for x, y in shapes.items() if y[0]}
+            self._outer = {part: self._weights(part) for part in _OUTER_PARTS if self.has(part)}
+            numbers, relative = backbone.weights_of_layers(config), self._relative_table()
+            distinct = {number: self._layer(number, relative) for number in dict.fromkeys(numbers)}
+            self.layers = [distinct[number] for number in numbers]
         if backbone.is_left_to_right:
             # They are read once here, and not at each turn of generation's loop.
             self._tables = {part: tf.convert_to_tensor(table) for part, table in self._tables.items()}
         self.word_table = self._tables["word_table"]
 
+    def has(self, part: str, layer: int = 0) -> bool:
+        return self._backbone.has_part(self.config, part, layer)
+
+    def attention(self, layer: int, max_seq_length: int | None = None) -> Attention:
+        reach, theta = self._backbone.attention(self.config, layer)
+        longest, has_vectors = max_seq_length or self.config.max_position_embeddings, self.has("relative_table")
+        more_scores = None
+        if has_vectors or self.has("relative_bias_table"):
+            way = positions.relative_vectors if has_vectors else positions.relative_bias
+            more_scores = functools.partial(way, self._relative_rows[0].astype(np.int32))
+        is_long = bool(reach and longest > _MIN_REACHES_FOR_BANDS * reach)
+        return Attention(
+            reach_back=reach,
+            reach_ahead=0 if self.is_left_to_right else reach,
+            turn=functools.partial(positions.rotated, theta) if theta else None,
+            more_scores=more_scores,
+            terms=3 if has_vectors else 1,
+            in_bands=is_long and not (more_scores or self.is_left_to_right),
+        )
+
+    @functools.cached_property
+    def _relative_rows(self) -> tuple[Any, int]:
+        farthest = self.config.max_position_embeddings
+        return self._backbone.relative_rows(self.config, np.arange(-farthest, farthest + 1))
+
+    def _table_shape(self, part: str) -> list[int]:
+        config = self.config
+        if part.startswith("relative"):
+            width = config.hidden_size if part == "relative_table" else config.num_attention_heads
+            return [self._relative_rows[1], width]
+        entries = {"word_table": config.vocab_size, "segment_table": config.type_vocab_size}
+        return [entries.get(part, config.max_position_embeddings), config.embedding_width]
+
+    def _relative_table(self) -> tf.Tensor | None:
+        if (table := self._tables.get("relative_table", self._tables.get("relative_bias_table"))) is None:
+            return None
+        return Kernels(self.config).normalize(tf.convert_to_tensor(table), self._outer.get("relative_norm"))
+
+    def _layer(self, number: int, relative: tf.Tensor | None) -> LayerWeights:
+        parts = [part for part in self._backbone.parts if part in LayerWeights._fields and self.has(part, number)]
+        return LayerWeights(**{part: self._weights(part, number) for part in parts}, relative=relative)
+
     def _weights(self, part: str, layer: int = 0) -> Pair:
-        name, size, wide = self._parts[part].format(n=layer), self.config.hidden_size, self.config.intermediate_size
+        config, name = self.config, self._backbone.parts[part].format(n=layer)
+        size, wide, has_bias = config.hidden_size, config.intermediate_size, self._backbone.has_biases
         if "norm" in part:
-            return norm_weights(name, size)
-        inputs, units = {"intermediate": (size, wide), "output": (wide, size)}.get(part, (size, size))
-        return dense_weights(name, inputs, units, self.config.initializer_range)
+            return ops.norm_weights(name, config.embedding_width if part == "embedding_norm" else size, has_bias)
+        if part == "convolution":
+            kernel = ops.table_weights(f"{name}/kernel", [vars(config)["conv_kernel_size"], size, size], config)
+            return tf.convert_to_tensor(kernel), tf.convert_to_tensor(ops.table_weights(f"{name}/bias", [size], config))
+        inputs = {"output": wide, "embedding_projection": config.embedding_width}.get(part, size)
+        units, rank = wide if part in ("intermediate", "gate") else size, self._lora_rank * (part in _ADAPTED_PARTS)
+        kernel, bias = ops.dense_weights(name, inputs, units, config.initializer_range, has_bias, rank)
+        return kernel if self._is_training else ops.whole_kernel(kernel), bias
 
     def embed(self, kernels: Kernels, tokens: Tokens, use_one_hot: bool = False) -> tf.Tensor:
-        """[T, H] for T tokens."""
+        """[T, the tables' width] for T tokens."""
         summed = look_up(self.word_table, tokens.input_ids, use_one_hot)
         if (segments := self._tables.get("segment_table")) is not None:
             summed += look_up(segments, tokens.segment_ids) if self.config.type_vocab_size > 1 else segments
-        return self._normalized(kernels, summed + look_up(self._tables["position_table"], tokens.position_ids))
+        if "position_table" in self._tables:
+            summed += look_up(self._tables["position_table"], tokens.position_ids)
+        return kernels.normalize(summed, self._outer.get("embedding_norm"))
+
+    def widen(self, embedded: tf.Tensor) -> tf.Tensor:
+        """To [T, H]."""
+        return dense(embedded, self._outer["embedding_projection"]) if self.has("embedding_projection") else embedded
+
+    def add_convolution(
+        self, hidden: tf.Tensor, embedded: tf.Tensor, tokens: Tokens, drop: Callable[[tf.Tensor], tf.Tensor]
+    ) -> tf.Tensor:
+        """To the first layer's output."""
+        branch = positions.convolved(embedded, tf.reshape(tokens.pack_ids, [-1]), self._outer["convolution"])
+        summed = hidden + self._activated(vars(self.config)["conv_act"], drop(branch))
+        return ops.normalize(summed, self._outer["convolution_norm"], self.config.layer_norm_eps)
 
     def finish(self, kernels: Kernels, hidden: tf.Tensor) -> tf.Tensor:
-        """The last layer's output as heads read it."""
-        return self._normalized(kernels, hidden, "final_norm")
+        """The last layer's output."""
+        return kernels.normalize(hidden, self._outer.get("final_norm"))
 
-    def _normalized(self, kernels: Kernels, hidden: tf.Tensor, part: str = "embedding_norm") -> tf.Tensor:
-        return kernels.normalize(hidden, self._norms[part]) if part in self._norms else hidden
+    def pool(self, vectors: tf.Tensor) -> tf.Tensor:
+        """[B, H] -> [B, H]. The pooler was trained on first tokens, and is for those only."""
+        if self.config.pooling == "cls" and self.has("pooler"):
+            with tf.compat.v1.variable_scope(self._scope):
+                vectors = self._activated(self.config.pooler_act, dense(vectors, self._weights("pooler")))
+        return self.transform(vectors)
 
-    def pool(self, first_tokens: tf.Tensor) -> tf.Tensor:
-        """[B, H] -> [B, H]. A family without a pooler gives the first tokens as they are."""
-        if self.attention.reach_ahead == 0:
-            raise ValueError("A left-to-right model has no pooled vector.")
-        if "pooler" not in self._parts:
-            return first_tokens
+    def transform(self, vectors: tf.Tensor) -> tf.Tensor:
+        """In some families, every head begins with one pre-trained layer."""
+        if not self.has("head_dense"):
+            return vectors
+        projection, norm = self._head_weights
+        hidden = self._activated(self.config.hidden_act, dense(vectors, projection))
+        return ops.normalize(hidden, norm, self.config.layer_norm_eps)
+
+    @functools.cached_property
+    def _head_weights(self) -> tuple[Pair, Pair]:
         with tf.compat.v1.variable_scope(self._scope):
-            activation = get_activation(self.config.pooler_act, self.config.gelu_approximate) or tf.identity
-            return activation(dense(first_tokens, self._weights("pooler")))
+            return self._weights("head_dense"), self._weights("head_norm")
+
+    def _activated(self, name: str, values: tf.Tensor) -> tf.Tensor:
+        return (get_activation(name, self.config.gelu_approximate) or tf.identity)(values)

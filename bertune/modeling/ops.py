@@ -3,18 +3,37 @@
 import functools
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from bertune.backbones.config import ACTIVATIONS, BertConfig
 from bertune.errors import listing
 
-# A kernel and its bias, or a layer norm's gamma and beta.
+# A kernel and its bias, which may be None, or a layer norm's gamma and beta.
 Pair = tuple[tf.Tensor, tf.Tensor]
+
+# The variables of a LoRA adapter, beside its kernel. The scale is PEFT's `lora_alpha` over the rank.
+LORA_DOWN, LORA_UP, LORA_SCALE = "lora_down", "lora_up", 2
 
 # In a mixture, a head's variables are under this scope and then its task's name.
 TASK_SCOPE = "task_specific"
+
+
+class Adapted(NamedTuple):
+    """Stands for `kernel + down @ up`. Kept apart, they need no gradient as large as the kernel."""
+
+    kernel: tf.Tensor  # [inputs, units]
+    down: tf.Tensor  # [inputs, rank]
+    up: tf.Tensor  # [rank, units]
+
+
+def whole_kernel(kernel: Any) -> tf.Tensor:
+    return kernel.kernel + tf.matmul(kernel.down, kernel.up) if isinstance(kernel, Adapted) else kernel
+
+
+def is_adapter(variable: str) -> bool:
+    return variable.removesuffix(":0").endswith((f"/{LORA_DOWN}", f"/{LORA_UP}"))
 
 
 def outside_task_scope(name: str) -> str:
@@ -49,23 +68,30 @@ def get_activation(activation_string: str | None, gelu_approximate: bool = True)
     return functions.get(name)
 
 
-def dense_weights(name: str, inputs: int, units: int, initializer_range: float) -> Pair:
+def dense_weights(
+    name: str, inputs: int, units: int, initializer_range: float, has_bias: bool = True, lora_rank: int = 0
+) -> Pair:
     with tf.compat.v1.variable_scope(name):
-        kernel = tf.compat.v1.get_variable("kernel", [inputs, units], initializer=create_initializer(initializer_range))
-        bias = tf.compat.v1.get_variable("bias", [units], initializer=tf.zeros_initializer())
-        return tf.convert_to_tensor(kernel), tf.convert_to_tensor(bias)
+        kernel = _weight("kernel", [inputs, units], create_initializer(initializer_range))
+        bias = _weight("bias", [units], tf.zeros_initializer()) if has_bias else None
+        if lora_rank:
+            down = _weight(LORA_DOWN, [inputs, lora_rank], create_initializer(inputs**-0.5))
+            kernel = Adapted(kernel, down, _weight(LORA_UP, [lora_rank, units], tf.zeros_initializer()) * LORA_SCALE)
+        return kernel, bias
 
 
-def norm_weights(name: str | None, size: int) -> Pair:
+def norm_weights(name: str | None, size: int, has_bias: bool = True) -> Pair:
     with tf.compat.v1.variable_scope(name, default_name="LayerNorm"):
-        beta = tf.compat.v1.get_variable("beta", [size], initializer=tf.zeros_initializer())
-        gamma = tf.compat.v1.get_variable("gamma", [size], initializer=tf.ones_initializer())
-        return tf.convert_to_tensor(gamma), tf.convert_to_tensor(beta)
+        beta = _weight("beta", [size], tf.zeros_initializer()) if has_bias else tf.zeros([size])
+        return _weight("gamma", [size], tf.ones_initializer()), beta
 
 
-def table_weights(name: str, entries: int, config: BertConfig) -> tf.Variable:
-    initializer = create_initializer(config.initializer_range)
-    return tf.compat.v1.get_variable(name, [entries, config.hidden_size], initializer=initializer)
+def _weight(name: str, shape: list[int], initializer: Any) -> tf.Tensor:
+    return tf.convert_to_tensor(tf.compat.v1.get_variable(name, shape, initializer=initializer))
+
+
+def table_weights(name: str, shape: list[int], config: BertConfig) -> tf.Variable:
+    return tf.compat.v1.get_variable(name, shape, initializer=create_initializer(config.initializer_range))
 
 
 def look_up(table: tf.Variable | tf.Tensor, ids: tf.Tensor, use_one_hot: bool = False) -> tf.Tensor:
@@ -79,14 +105,24 @@ def look_up(table: tf.Variable | tf.Tensor, ids: tf.Tensor, use_one_hot: bool = 
 
 def product(inputs: tf.Tensor, pair: Pair) -> tf.Tensor:
     """Every projection of tokens goes through here. It leaves out the bias, which some kernels add on their way."""
+    if isinstance(pair[0], Adapted):
+        frozen, down, up = ((x, None) for x in pair[0])
+        return product(inputs, frozen) + product(product(inputs, down), up)
     kernel = tf.cast(pair[0], inputs.dtype)
     # The check keeps TensorFlow from merging product and bias into a oneDNN kernel that is up to twice as slow.
     return tf.ensure_shape(tf.matmul(inputs, kernel), [None, kernel.shape[1]])
 
 
 def dense(inputs: tf.Tensor, pair: Pair) -> tf.Tensor:
-    outputs, bias = product(inputs, pair), pair[1]
-    return outputs if bias is None else tf.nn.bias_add(outputs, tf.cast(bias, inputs.dtype))
+    return with_bias(product(inputs, pair), pair[1])
+
+
+def with_bias(outputs: tf.Tensor, bias: tf.Tensor | None) -> tf.Tensor:
+    return outputs if bias is None else tf.nn.bias_add(outputs, tf.cast(bias, outputs.dtype))
+
+
+def gated(values: tf.Tensor, inputs: tf.Tensor, gate: Pair | None) -> tf.Tensor:
+    return values if gate is None else values * dense(inputs, gate)
 
 
 def with_gradient(function: Any, *inputs: tf.Tensor) -> tf.Tensor:

@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from bertune.data.features import SECOND_START
+from bertune.data.features import INPUT_STARTS
 from bertune.data.packing import group_names
 from bertune.modeling.ops import get_shape_list
 
@@ -28,7 +28,7 @@ class Tokens:
     is_packed: bool = False
     # For each of a stream's groups: its records, [n], and their places up to its width, [width].
     groups: tuple[tuple[tf.Tensor, tf.Tensor], ...] = ()
-    # Where this is 2, each input counts as a record here, and a record's second follows its first.
+    # Where this is above 1, each input counts as a record here, and those of one record follow each other.
     inputs_per_record: int = 1
 
     @classmethod
@@ -68,19 +68,38 @@ class Tokens:
             is_packed=True,
             groups=tuple((features[records], features[places]) for records, places in given),
         )
-        return tokens._split_at(features[SECOND_START.name]) if SECOND_START.name in features else tokens
+        starts = [features[x.name] for x in INPUT_STARTS if x.name in features]
+        return tokens._split_at(tf.stack([tf.zeros_like(starts[0]), *starts], 1)) if starts else tokens
 
-    def _split_at(self, second_starts: tf.Tensor) -> "Tokens":
-        own_start = tf.gather(second_starts, tf.maximum(self.pack_ids - 1, 0))
-        is_second = tf.cast((self.pack_ids > 0) & (self.position_ids >= own_start), tf.int32)
+    def _split_at(self, starts: tf.Tensor) -> "Tokens":
+        """`starts` are [B, inputs]."""
+        count, is_real = starts.shape[1], self.pack_ids > 0
+        own = tf.gather(starts, tf.maximum(self.pack_ids - 1, 0))  # [R, W, inputs]
+        has_begun = tf.cast((own <= self.position_ids[:, :, None]) & is_real[:, :, None], tf.int32)
+        firsts = tf.minimum(self.first_positions[:, None] + starts, tf.size(self.input_ids) - 1)
         return dataclasses.replace(
             self,
-            position_ids=self.position_ids - is_second * own_start,
-            first_positions=_interleaved(self.first_positions, self.first_positions + second_starts),
-            pack_ids=tf.maximum(2 * self.pack_ids - 1, 0) + is_second,
-            groups=tuple((_interleaved(2 * records, 2 * records + 1), places) for records, places in self.groups),
-            inputs_per_record=2,
+            position_ids=self.position_ids - tf.reduce_max(own * has_begun, 2),
+            first_positions=tf.reshape(firsts, [-1]),
+            pack_ids=tf.maximum(self.pack_ids - 1, 0) * count + tf.reduce_sum(has_begun, 2),
+            groups=tuple((tf.reshape(x[:, None] * count + tf.range(count), [-1]), y) for x, y in self.groups),
+            inputs_per_record=count,
         )
+
+    def first_inputs(self, count: int) -> "Tokens":
+        """With each record's later inputs as padding. It is for heads: attention cannot use its groups."""
+        record, place = (self.pack_ids - 1) // self.inputs_per_record, (self.pack_ids - 1) % self.inputs_per_record
+        return dataclasses.replace(
+            self,
+            first_positions=self.of_first_inputs(self.first_positions, count),
+            pack_ids=tf.where((self.pack_ids > 0) & (place < count), record * count + place + 1, 0),
+            inputs_per_record=count,
+        )
+
+    def of_first_inputs(self, values: tf.Tensor, count: int) -> tf.Tensor:
+        """[records * inputs, ...] -> [records * count, ...]."""
+        by_record = tf.reshape(values, [-1, self.inputs_per_record, *values.shape[1:]])
+        return tf.reshape(by_record[:, :count], [-1, *values.shape[1:]])
 
     def in_windows(self, length: int) -> "Tokens":
         """Each `length` tokens of a record as a record of their own. All get K windows, of which some may be empty."""
@@ -138,7 +157,3 @@ class Tokens:
             is_packed=True,
             inputs_per_record=self.inputs_per_record,
         )
-
-
-def _interleaved(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
-    return tf.reshape(tf.stack([first, second], 1), [-1])

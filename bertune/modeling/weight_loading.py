@@ -14,17 +14,17 @@ import tensorflow as tf
 
 from bertune import storage
 from bertune.backbones import Backbone
-from bertune.backbones.backbone import POOLED_KIND
+from bertune.backbones.backbone import BARE_KIND, POOLED_KIND, TOP_PARTS
 from bertune.backbones.families import published_backbone
 from bertune.backbones.pretrained import Pretrained
 from bertune.backbones.tensor_names import Tensor, tensors_of
 from bertune.errors import InputError, listing
-from bertune.modeling.ops import TASK_SCOPE
+from bertune.modeling.ops import LORA_DOWN, LORA_SCALE, LORA_UP, TASK_SCOPE, is_adapter
 from bertune.tf_internals import variable_name
 
 # What a checkpoint holds that is not a weight, and so is not worth reporting as unused.
 _NOT_WEIGHTS = re.compile(
-    r"(^global_step|^loss_scale/.*|^_CHECKPOINTABLE_OBJECT_GRAPH|/adam_[mv]|/adafactor_v[rc]?|/position_ids|/attn/(masked_)?bias|^cls/predictions/decoder/.*)$"
+    r"(^global_step|^loss_scale/.*|^_CHECKPOINTABLE_OBJECT_GRAPH|/adam_[mv]|/adafactor_v[rc]?|/position_ids|/attn/(masked_)?bias|^(cls/)?predictions/decoder/.*)$"
 )
 
 _log = logging.getLogger(__name__)
@@ -47,7 +47,8 @@ def load_weights(
 
     All of the encoder must be there. The pooler may be missing as a whole, as it is from masked language models; a
     head may be missing or of another shape. Those stay as initialized. `label_order` has each label's place in
-    the stored head, or -1 for a new label. `head_of` picks the head of one task of a mixture.
+    the stored head, or -1 for a new label. Stored adapters are merged into their kernels.
+    `head_of` picks the head of one task of a mixture.
     """
     with _reading(source):
         stored = _stored(source, backbone)
@@ -90,12 +91,16 @@ def _in_label_order(
     return found
 
 
-def read_weights(source: Pretrained, backbone: Backbone) -> dict[str, npt.NDArray[Any]]:
+def read_weights(source: Pretrained, backbone: Backbone, merges: bool = True) -> dict[str, npt.NDArray[Any]]:
     """All but the optimizer's state."""
     with _reading(source):
-        return {
-            name: own.read() for name, own in sorted(_stored(source, backbone).items()) if not _NOT_WEIGHTS.search(name)
-        }
+        stored = _stored(source, backbone) if merges else _checkpoint(source)
+        return {name: own.read() for name, own in sorted(stored.items()) if not _NOT_WEIGHTS.search(name)}
+
+
+def checkpoint_shapes(source: Pretrained) -> dict[str, list[int]]:
+    with _reading(source):
+        return {name: own.shape for name, own in _checkpoint(source).items()}
 
 
 def classifier_outputs(source: Pretrained, backbone: Backbone) -> int | None:
@@ -115,16 +120,24 @@ def _reading(source: Pretrained) -> Iterator[None]:
 
 
 def _stored(source: Pretrained, backbone: Backbone) -> dict[str, _Stored]:
-    return _safetensors(source, backbone) if source.is_safetensors else _checkpoint(source)
+    return _safetensors(source, backbone) if source.is_safetensors else _with_adapters_merged(_checkpoint(source))
+
+
+def _with_adapters_merged(stored: dict[str, _Stored]) -> dict[str, _Stored]:
+    def merged(kernel: _Stored, down: _Stored, up: _Stored) -> npt.NDArray[Any]:
+        return kernel.read() + down.read() @ (up.read() * LORA_SCALE)
+
+    for scope in [name.removesuffix(LORA_DOWN) for name in stored if name.endswith(f"/{LORA_DOWN}")]:
+        parts = [stored.pop(scope + leaf) for leaf in ("kernel", LORA_DOWN, LORA_UP)]
+        stored[f"{scope}kernel"] = _Stored(parts[0].shape, partial(merged, *parts))
+    return stored
 
 
 def _check_encoder(
     source: Pretrained, backbone: Backbone, stored: Mapping[str, _Stored], variables: Mapping[str, tf.Variable]
 ) -> None:
-    needed = [name for name in variables if backbone.owns(name)]
-    pooler = f"{backbone.scope}/{backbone.parts.get('pooler')}/"
-    if not any(name.startswith(pooler) for name in stored):
-        needed = [name for name in needed if not name.startswith(pooler)]
+    absent_tops = set(TOP_PARTS) - set(map(backbone.part_of, filter(backbone.owns, stored)))
+    needed = [x for x in variables if backbone.owns(x) and not is_adapter(x) and backbone.part_of(x) not in absent_tops]
     if missing := [name for name in needed if name not in stored]:
         scope = missing[0].partition("/")[0]
         elsewhere = next((name for name in sorted(stored) if name.endswith(missing[0].removeprefix(scope))), None)
@@ -160,7 +173,8 @@ def _safetensors(source: Pretrained, given: Backbone) -> dict[str, _Stored]:
     files = [safetensors.safe_open(str(path), framework="numpy") for path in source.safetensors_files()]
     homes = {_plain_key(key, backbone): (file, key) for file in files for key in file.keys()}  # noqa: SIM118
     num_layers = 1 + max((int(number) for key in homes for number in re.findall(r"\.(\d{1,3})\.", key)), default=0)
-    kind = "TokenClassification" if "ForTokenClassification" in str(config.get("architectures")) else "Model"
+    classes = str(config.get("architectures"))
+    kind = next((x for x in ("TokenClassification", "QuestionAnswering") if f"For{x}" in classes), BARE_KIND)
     # Where a file has a part under both of its names, that of the model for whole texts comes last, and stands.
     named = tensors_of(backbone, num_layers, kind, config)
     named |= {key: x for key, x in tensors_of(backbone, num_layers, POOLED_KIND, config).items() if key not in named}
@@ -188,13 +202,13 @@ def _by_spelling(key: str) -> Tensor:
 def _variables_in(file: Any, key: str, tensor: Tensor) -> dict[str, _Stored]:
     shape = file.get_slice(key).get_shape() or [1]
     shape[0] -= tensor.skipped_rows
+    shape = shape[::-1] if tensor.is_transposed else shape
     shape[-1] //= len(tensor.variables)
 
     def read(number: int) -> npt.NDArray[Any]:
-        value = np.split(file.get_tensor(key)[tensor.skipped_rows :], len(tensor.variables), -1)[number]
-        return value.T if tensor.is_transposed else value
+        value = file.get_tensor(key)[tensor.skipped_rows :]
+        return np.split(value.T if tensor.is_transposed else value, len(tensor.variables), -1)[number]
 
-    shape = shape[::-1] if tensor.is_transposed else shape
     return {name: _Stored(shape, partial(read, number)) for number, name in enumerate(tensor.variables)}
 
 

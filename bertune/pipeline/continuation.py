@@ -3,7 +3,7 @@
 import itertools
 import math
 import random
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,8 +63,15 @@ class Generator:
         initialize(graph, None, None)
         self._step = InferenceStep(graph, graph.spec.predictions, None, self._use_xla)
 
-    def prompt_ids(self, prompt: str, place: str = "The prompt") -> list[int]:
-        ids = [*self.encoder.opening, *self.encoder.tokenizer.encode(prompt).ids] or [self.encoder.start_id]
+    def prompt_ids(
+        self, prompt: str, place: str = "The prompt", fields: Mapping[str, str] | None = None, target: str = "article"
+    ) -> list[int]:
+        """With Grover's vocabulary, the prompt begins the `target` field of an article, after its other `fields`."""
+        encoder, opening = self.encoder, []
+        if encoder.opening:
+            known = {name: text for name, text in (fields or {}).items() if name not in (target, "summary")}
+            opening = [*encoder.marked(known), encoder.marks(target)[0]]
+        ids = [*opening, *encoder.tokenizer.encode(prompt).ids] or [encoder.start_id]
         if len(ids) > self.positions:
             raise InputError(f"{place} has {len(ids):,} tokens, and the model reads {self.positions:,}. Shorten it.")
         return ids

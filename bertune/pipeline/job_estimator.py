@@ -80,11 +80,15 @@ def create_estimator(
     settings, model = job.settings, job.model
     training, batches, devices = settings.training, settings.batches, settings.devices
     warm_up = training.num_warmup_steps
+    # A run's own checkpoints have the adapters that it trained. Those of any other are merged as they load.
+    lora_rank = model.origin.own_run.settings["lora_rank"] if model.origin.own_run else None
     rule = UpdateRule(
         training.optimizer,
         training.weight_decay_rate,
         training.lr_decay or 0.0,
         model.config.num_hidden_layers,
+        lora_rank=(training.lora_rank if settings.do_train else lora_rank) or 0,
+        freeze_layers=training.freeze_layers,
     )
     model_fn = model_fn_builder(
         model.config,
@@ -101,6 +105,7 @@ def create_estimator(
         runtime=hardware.runtime,
         first_values=first_values,
         window_length=model.encoder.window_length,
+        max_seq_length=model.encoder.max_seq_length,
     )
     config = RunConfig(
         model_dir=settings.output_dir,

@@ -15,6 +15,7 @@ import tensorflow as tf
 from scipy.optimize import minimize
 from scipy.special import expit, log_softmax
 
+from bertune.backbones.backbone import TOP_PARTS
 from bertune.data.features import TEXT_FEATURES, Feature, Record
 from bertune.data.records import AnyRecords, read_records
 from bertune.errors import InputError
@@ -100,9 +101,8 @@ def linear_head(job: ReadyTask, stored: AnyRecords) -> dict[str, Any]:
     weights, bias = _fit(head, vectors, labels, units)
     _log.info("The head starts from a linear fit on the frozen vectors of %s records.", f"{len(records):,}")
     # Where the checkpoint has no pooler, the fit holds only for the random one that it was made with.
-    backbone = job.model.backbone
-    scope = f"{backbone.scope}/{backbone.parts.get('pooler')}/"
-    pooler = {name: x.numpy() for name, x in frozen.graph.variables.items() if name.startswith(scope)}
+    part_of = job.model.backbone.part_of
+    pooler = {name: x.numpy() for name, x in frozen.graph.variables.items() if part_of(name) in TOP_PARTS}
     return pooler | {"output_weights": weights if is_by_token else weights.T, "output_bias": bias}
 
 

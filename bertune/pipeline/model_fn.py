@@ -46,6 +46,7 @@ def model_fn_builder(
     runtime: Runtime = Runtime.ANY,
     first_values: Mapping[str, Any] | None = None,
     window_length: int | None = None,
+    max_seq_length: int | None = None,
 ) -> Callable[..., TPUEstimatorSpec]:
     """Takes the original's arguments; `head` replaces the classifier of `num_labels`.
 
@@ -67,7 +68,7 @@ def model_fn_builder(
     task_head = head or ClassificationHead(num_labels or 0)
     backbone = backbone_of(bert_config)
     rule = dataclasses.replace(rule or UpdateRule(), backbone=backbone)
-    compute = Compute(precision, gradient_checkpointing, use_one_hot_embeddings, runtime)
+    compute = Compute(precision, gradient_checkpointing, use_one_hot_embeddings, runtime, max_seq_length)
 
     def warm_start(variables: Mapping[str, tf.Variable]) -> list[str]:
         if not init_checkpoint:
@@ -88,7 +89,7 @@ def model_fn_builder(
             features = {**features, TRAINING_PROGRESS: tf.minimum(step / num_train_steps, 1.0)}
         keys = token_keys(tokens, features.get("dropout_keys")) if mode == ModeKeys.TRAIN else None
         in_rows = bool(tokens.groups) and not task_head.reads_stream
-        encoder = Encoder(bert_config, tokens, keys, compute, in_rows=in_rows, window_length=window_length)
+        encoder = Encoder(bert_config, tokens, keys, compute, None, in_rows, window_length, rule.lora_rank)
         if in_rows:
             features = _in_rows(features, tokens, encoder.tokens, task_head)
         outputs, losses, weights = task_head(encoder, features)
@@ -134,6 +135,7 @@ def load_graph(
         head=head or task.tasks.create_head(),
         runtime=runtime,
         window_length=task.model.encoder.window_length,
+        max_seq_length=task.model.encoder.max_seq_length,
         **task.head_loading(),
     )
     graph = ModelGraph(lambda features, _: model_fn(features, None, ModeKeys.PREDICT, {}), ModeKeys.PREDICT, signature)

@@ -59,7 +59,7 @@ def _choices(settings: RunSettings, hardware: Hardware) -> list[Choice]:
     if not (settings.model.init_checkpoint or settings.model.bert_config_file):
         bare = set_up_without_model(settings)
         rows, sample = _survey(bare)
-        is_left_to_right = bare.tasks.members[0].task.is_left_to_right
+        is_left_to_right = any(member.task.is_left_to_right for member in bare.tasks.members)
         choices = [recipe.choose_backbone([" ".join(x) for x in sample], rows, hardware.kind, is_left_to_right)]
         settings = settings.with_flags({"init_checkpoint": choices[0].value})
     facts = _facts(set_up_task(settings), hardware)
@@ -102,5 +102,7 @@ def _facts(task: ReadyTask, hardware: Hardware) -> Facts:
         has_threshold=isinstance(processor, MultiLabelProcessor) and "tune_threshold" in task.tasks.options,
         can_start_linearly=kind != "other" and bool(origin.pretrained) and can_start_linearly(members[0].create_head()),
         has_trained_head=bool(loading.get("load_head") or loading.get("head_of")),
+        has_dropout=config.hidden_dropout_prob > 0,
+        shares_layers=len(set(task.model.backbone.weights_of_layers(config))) < config.num_hidden_layers,
         may_choose_on_dev=settings.inputs.options.dev_fold is None,
     )

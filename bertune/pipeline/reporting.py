@@ -69,7 +69,7 @@ def _review(task: Scored) -> tuple[Review, Callable[[Any], Sample]]:
 
 
 def _task_report(task: Scored, review: Review, name: str, folder: Path) -> dict[str, Any]:
-    if len(review.cases) == len(task.examples):
+    if len(review.cases) == len(task.examples) and "eval_loss" not in review.measures:
         review.measures["eval_loss"] = ["mean", "loss", "loss_weight", 1]
         for case, (loss, weight) in zip(review.cases, task.losses, strict=True):
             case.tallies |= {"loss": loss, "loss_weight": weight}

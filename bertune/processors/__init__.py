@@ -3,6 +3,7 @@
 from bertune.data.packing import PaddingInputExample
 from bertune.processors.base import Featurized, Task, Window
 from bertune.processors.data_processor import DataProcessor
+from bertune.processors.embeddings import embed
 from bertune.processors.inputs import Split, TaskInputs, TaskSetup
 from bertune.processors.language import language_model, masked_lm
 from bertune.processors.questions import open_qa, squad

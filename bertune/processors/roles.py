@@ -52,7 +52,7 @@ class VaryingRecords(Task):
     """Has a say in how records reach the model."""
 
     def inputs_per_record(self, split: Split) -> int:
-        """1, or 2 for records that `two_inputs` has joined."""
+        """1, or up to 3 for records that `joined_inputs` has made."""
         return 1
 
     def take_counts(self, counts: Mapping[str, float]) -> None:

@@ -1,16 +1,21 @@
 """Joins texts with a model's special tokens, as in BERT's `[CLS] a [SEP] b [SEP]`."""
 
-from collections.abc import Sequence
+import itertools
+import random
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from bertune.backbones import Backbone, Bert, Grover, SpecialTokens
 from bertune.backbones.backbone import Tokenizer
-from bertune.data.features import SECOND_START, TEXT_FEATURES, Record
+from bertune.data.features import INPUT_STARTS, TEXT_FEATURES, Record
 from bertune.errors import InputError, listing
-from bertune.tokenization.byte_pairs import GROVER_START
+from bertune.tokenization.byte_pairs import GROVER_FIELDS, GROVER_START
 
 # Tokenizing takes over 100 bytes for each character, so a text that will be truncated is first cut generously.
 _CHARACTERS_FOR_A_TOKEN = 100
+
+# As in Grover's training, these shares of the articles have all their other fields after them, and before them.
+_FIELDS_AFTER, _FIELDS_BEFORE = 0.35, 0.15
 
 # The flags that say how a long text becomes records. Each is an attribute of a `TextEncoder`.
 LENGTH_SETTINGS = ("max_seq_length", "sliding_windows", "doc_stride", "truncation", "pooled_windows")
@@ -142,15 +147,41 @@ class LeftToRightEncoder(TextEncoder):
         # Byte pairs spell everything.
         self.unknown_id = -1 if self.unknown_id == self.end_id else self.unknown_id
 
+    def marks(self, field: str) -> list[int]:
+        """The tokens that begin and end a field of an article. Only Grover's vocabulary has them."""
+        return self.tokenizer.convert_tokens_to_ids([f"<|begin{field}|>", f"<|endof{field}|>"])
 
-def two_inputs(first: Record, second: Record) -> dict[str, Any]:
-    """One record of two that `join` made. The encoder reads them apart, each with positions of its own."""
-    joined: dict[str, Any] = {x.name: [*first[x.name], *second[x.name]] for x in TEXT_FEATURES}
-    return {**joined, SECOND_START.name: len(first["input_ids"])}
+    def marked(self, fields: Mapping[str, str]) -> list[int]:
+        """Each field between its marks, in Grover's order."""
+        ids = []
+        for field in filter(fields.get, GROVER_FIELDS):
+            begin, end = self.marks(field)
+            ids += [begin, *self.tokenizer.encode(fields[field]).ids, end]
+        return ids
+
+    def around(self, text: str, fields: Mapping[str, str] | None) -> tuple[list[int], list[int]]:
+        """What stands before an article and after it. Its text draws the sides, so that any field can be asked for."""
+        if not (fields and self.opening):
+            return [], []
+        chance = random.Random(text[:1000].encode(errors="replace"))
+        draw = chance.random()
+        share_before = 0 if draw < _FIELDS_AFTER else 1 if draw < _FIELDS_AFTER + _FIELDS_BEFORE else 0.5
+        before = {x: fields[x] for x in sorted(fields) if x != "summary" and chance.random() < share_before}
+        return self.marked(before), self.marked({x: fields[x] for x in fields if x not in before})
+
+
+def joined_inputs(*inputs: Record) -> dict[str, Any]:
+    """One record of up to three that `join` made. The encoder reads them apart, each with positions of its own."""
+    joined: dict[str, Any] = {x.name: [value for own in inputs for value in own[x.name]] for x in TEXT_FEATURES}
+    ends = itertools.accumulate(len(own["input_ids"]) for own in inputs)
+    return joined | {x.name: next(ends, len(joined["input_ids"])) for x in INPUT_STARTS}
+
+
+# Tasks written elsewhere import it by this name.
+two_inputs = joined_inputs
 
 
 def inputs_of(record: Record) -> list[Record]:
-    """The reverse of `two_inputs`. Any other record has one input."""
-    cut = record.get(SECOND_START.name)
-    parts = [slice(cut), slice(cut, None)] if cut else [slice(None)]
-    return [{x.name: record[x.name][part] for x in TEXT_FEATURES} for part in parts]
+    """The reverse of `joined_inputs`. Any other record has one input."""
+    edges = sorted({0, len(record["input_ids"]), *(record.get(x.name, 0) for x in INPUT_STARTS)})
+    return [{x.name: record[x.name][start:end] for x in TEXT_FEATURES} for start, end in itertools.pairwise(edges)]

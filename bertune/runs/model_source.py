@@ -9,9 +9,9 @@ from typing import Any
 
 from bertune import storage
 from bertune.backbones import families
-from bertune.backbones.backbone import Backbone, Tokenizer
+from bertune.backbones.backbone import BACKBONES, Backbone, Tokenizer
 from bertune.backbones.config import BertConfig
-from bertune.backbones.pretrained import Pretrained, find_pretrained
+from bertune.backbones.pretrained import SENTENCE_PIECE_FILES, Pretrained, find_pretrained
 from bertune.errors import InputError
 from bertune.processors import TextEncoder
 from bertune.processors.text_encoder import LeftToRightEncoder
@@ -20,12 +20,14 @@ from bertune.runs.published_heads import PublishedHead
 from bertune.runs.run_settings import ModelSettings
 from bertune.runs.saved_run import SavedRun
 from bertune.storage import checkpoint_files
+from bertune.storage.scratch import scratch_folder
 from bertune.tokenization import FullTokenizer, load_vocab, validate_case_matches_checkpoint
 from bertune.tokenization.byte_pairs import as_tokenizer_file
 from bertune.tokenization.casing import released_model_lower_case, vocab_is_lower_case
+from bertune.tokenization.sentence_pieces import pieces_as_tokenizer_file
 from bertune.tokenization.tokenizer_json import PublishedTokenizer
 
-CONFIG_FILE = "bert_config.json"
+_CONFIG_FILES = tuple(dict.fromkeys(["bert_config.json", *(x.config_name for x in BACKBONES.values())]))
 VOCAB_FILE = "vocab.txt"
 TOKENIZER_FILE = "tokenizer.json"
 
@@ -113,14 +115,11 @@ def find_model(
 ) -> ModelSource:
     """A flag outranks the run in `output_dir`, which outranks what lies beside `init_checkpoint`."""
     pretrained = origin.pretrained
-    folders = _folders(origin)
-    config_file = flags.bert_config_file or _first_file(folders, (CONFIG_FILE, "config.json"), "bert_config_file")
-    given = families.named_backbone(flags.backbone) if flags.backbone else None
-    config = families.read_config(config_file, is_left_to_right, given)
+    config_file, config = _config(flags, origin, is_left_to_right)
     config.pooling = flags.pooling or config.pooling
     if flags.dropout is not None:
         vars(config).update({name: flags.dropout for name in vars(config) if name.endswith("dropout_prob")})
-    vocab_file = _vocab_file(flags, folders)
+    vocab_file = _vocab_file(flags, origin, families.backbone_of(config).tidies_pieces)
     tokenizer = _tokenizer(flags, origin, vocab_file)
     is_own_copy = origin.own_run and vocab_file.parent == origin.own_run.folder and not flags.vocab_file
     if origin.own_run and is_own_copy and tokenizer.digest != origin.own_run.content["model"]["vocabulary_sha256"]:
@@ -157,7 +156,7 @@ def find_tokenizer(model: ModelSettings) -> Tokenizer:
     if not (model.vocab_file or model.init_checkpoint):
         raise InputError("Pass --vocab_file, or an --init_checkpoint that has a vocabulary beside it.")
     origin = find_origin(model)
-    return _tokenizer(model, origin, _vocab_file(model, _folders(origin)))
+    return _tokenizer(model, origin, _vocab_file(model, origin))
 
 
 def _folders(origin: Origin) -> list[Path]:
@@ -168,9 +167,28 @@ def _folders(origin: Origin) -> list[Path]:
     return folders
 
 
-def _vocab_file(flags: ModelSettings, folders: list[Path]) -> Path:
-    names = (VOCAB_FILE, TOKENIZER_FILE, "vocab.json", "encoder.json")
-    return as_tokenizer_file(storage.fetch(flags.vocab_file or _first_file(folders, names, "vocab_file")))
+def _config(flags: ModelSettings, origin: Origin, is_left_to_right: bool) -> tuple[Path, BertConfig]:
+    path, marked, pretrained = flags.bert_config_file, None, origin.pretrained
+    if pretrained and not (pretrained.is_safetensors or origin.parent_run):
+        from bertune.modeling.weight_loading import checkpoint_shapes
+
+        shapes = checkpoint_shapes(pretrained)
+        marked = next((backbone for backbone in BACKBONES.values() if backbone.marker in shapes), None)
+        if marked and not (path or pretrained.beside(*_CONFIG_FILES)) and (found := marked.config_of(shapes)):
+            storage.write_json(path := storage.temporary_name(scratch_folder() / "config.json"), found)
+    path = path or _first_file(_folders(origin), _CONFIG_FILES, "bert_config_file")
+    given = families.named_backbone(flags.backbone) if flags.backbone else None
+    return path, families.read_config(path, is_left_to_right, given, marked)
+
+
+def _vocab_file(flags: ModelSettings, origin: Origin, tidies_pieces: bool = False) -> Path:
+    names = (VOCAB_FILE, TOKENIZER_FILE, "vocab.json", "encoder.json", *SENTENCE_PIECE_FILES)
+    path = storage.fetch(flags.vocab_file or _first_file(_folders(origin), names, "vocab_file"))
+    if path.suffix != ".model":
+        return as_tokenizer_file(path)
+    declared = origin.pretrained.declared_lower_case() if origin.pretrained else None
+    lower_case = declared if flags.do_lower_case is None else flags.do_lower_case
+    return pieces_as_tokenizer_file(path, lower_case, tidies_pieces)
 
 
 def _is_published(vocab_file: Path) -> bool:

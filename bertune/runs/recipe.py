@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 from bertune.processors.base import DEFAULT_MAX_SEQ_LENGTH
 
 _FEW_ROWS, _MIN_STEPS = 2000, 60
+# With this many rows, a head's start no longer matters, and the original's head is the one that Transformers has too.
+_PLENTY_A_LABEL = 10_000
 _LONGEST_WINDOW, _MOST_WINDOWS = 512, 8
 # Below these, a dev set's noise would choose the checkpoint, or the threshold.
 _DEV_ROWS_TO_STOP, _DEV_ROWS_TO_TUNE = 500, 100
@@ -44,6 +46,8 @@ class Facts:
     can_start_linearly: bool = False
     has_trained_head: bool = False
     may_choose_on_dev: bool = True
+    has_dropout: bool = True
+    shares_layers: bool = False
 
     @property
     def rows_a_label(self) -> float:
@@ -81,11 +85,12 @@ def choose(facts: Facts, given: Mapping[str, Any]) -> list[Choice]:
 
 
 def _head(facts: Facts, values: Mapping[str, Any]) -> Iterator[Choice]:
-    if facts.kind == "text" and not facts.has_trained_head:
+    needs_start = not facts.has_trained_head and facts.rows_a_label < _PLENTY_A_LABEL
+    if facts.kind == "text" and needs_start:
         yield Choice("pooling", "mean", "The mean of a text's tokens says more, untrained, than the first does.")
-    if facts.kind in ("text", "tags") and facts.can_start_linearly and not facts.has_trained_head:
+    if facts.kind in ("text", "tags") and facts.can_start_linearly and needs_start:
         yield Choice("head_init", "linear", "Training then starts from what the frozen model knows.")
-    if facts.kind == "text" and facts.rows < _FEW_ROWS:
+    if facts.kind == "text" and facts.rows < _FEW_ROWS and facts.has_dropout:
         yield Choice("dropout", 0.2, f"With {facts.rows:,} rows, the model would soon know them by heart.")
 
 
@@ -116,7 +121,7 @@ def _duration(facts: Facts, values: Mapping[str, Any]) -> Iterator[Choice]:
         return
     epochs, reason = 3, "It is usual for this task."
     if facts.kind != "other":
-        epochs = round(min(max(12 * math.sqrt(130 / facts.rows_a_label), 2 if facts.rows > 50_000 else 3), 12))
+        epochs = round(min(max(12 * math.sqrt(130 / facts.rows_a_label), 3), 12))
         reason = f"There are {facts.rows_a_label:,.0f} rows for a label, and the fewer, the more passes they need."
         if epochs * facts.rows < _MIN_STEPS * values["train_batch_size"]:
             epochs, reason = (
@@ -140,6 +145,10 @@ def _rate(facts: Facts, values: Mapping[str, Any]) -> Iterator[Choice]:
         rate *= math.sqrt(1 - 0.999 ** (steps / 2))
         rate *= min((500 / facts.rows_a_label) ** 0.25, 1)
     reason = f"It suits {facts.layers} layers of width {facts.width}, over about {steps:,} steps."
+    if facts.shares_layers:
+        rate, reason = rate / 2, f"{reason} They share their weights, which halves it."
+    if values.get("lora_rank"):
+        rate, reason = rate * 20, f"{reason} Adapters need twenty times as much."
     yield Choice("learning_rate", float(f"{rate:.1e}"), reason)
 
 

@@ -32,7 +32,7 @@ class ModelSettings(Settings):
         None, "The model's config. Found beside the checkpoint unless given.", aliases=["config_file"]
     )
     vocab_file: Path | None = setting(
-        None, "vocab.txt, tokenizer.json, vocab.json or encoder.json. Found beside the checkpoint unless given."
+        None, "vocab.txt, tokenizer.json, vocab.json, encoder.json or a SentencePiece .model. Found unless given."
     )
     do_lower_case: bool | None = setting(
         None, "Lower-case the text and strip accents. Follows the checkpoint unless given.", shown_default=True
@@ -122,6 +122,12 @@ class TrainingSettings(Settings):
         "A new head starts at random, or from a linear fit on the frozen model's vectors.",
         choices=("random", "linear"),
         shapes="training",
+    )
+    lora_rank: int | None = setting(
+        None, "Train only adapters of this rank, and the head. The rate is then 5e-4.", 1, 1024, shapes="training"
+    )
+    freeze_layers: int | None = setting(
+        None, "Train neither the embeddings nor this many first layers.", 0, 1000, shapes="training"
     )
 
     @property

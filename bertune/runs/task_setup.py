@@ -3,24 +3,30 @@
 import dataclasses
 import functools
 import logging
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from bertune import storage
+from bertune.backbones.backbone import BACKBONES
 from bertune.errors import InputError, listing
 from bertune.processors import TaskSetup, TextEncoder, create_processor
+from bertune.processors.embeddings import embed
 from bertune.processors.inputs import Parent
 from bertune.processors.multitask.mixture import HEAD_NAME, Tasks
 from bertune.processors.multitask.student import create_member
 from bertune.processors.registry import are_one_task, is_dotted_path
 from bertune.processors.text_encoder import LENGTH_SETTINGS
 from bertune.processors.texts.sentence import SentenceProcessor
-from bertune.runs import parent_run, published_heads
+from bertune.runs import parent_run, published_heads, sentence_models
 from bertune.runs.mixture_setup import create_mixture
 from bertune.runs.model_source import ModelSource, Origin, find_model, find_origin
 from bertune.runs.run_settings import ModelSettings, RunSettings
 from bertune.runs.saved_run import SavedRun, changes
 from bertune.runs.shards import Shards
+
+# Adapters start at nothing, and need about ten times the usual rate.
+_LORA_LEARNING_RATE = 5e-4
 
 _log = logging.getLogger(__name__)
 
@@ -57,12 +63,20 @@ def set_up_task(settings: RunSettings) -> ReadyTask:
     return _set_up(settings, find_origin(settings.model, settings.output_dir, settings.do_train))
 
 
-def open_model(model: ModelSettings, task_name: str | None = None) -> ReadyTask:
+def set_up_from_plan(settings: RunSettings) -> ReadyTask:
+    """As the record jobs in `output_dir` were planned. None of the task's files is read."""
+    for path in filter(None, (settings.model.bert_config_file, settings.model.vocab_file)):
+        storage.fetch(path)
+    planned = settings.with_flags({"records_dir": settings.output_dir})
+    return _set_up(planned, find_origin(settings.model, settings.output_dir, settings.do_train))
+
+
+def open_model(model: ModelSettings, task_name: str | None = None, flags: Mapping[str, Any] | None = None) -> ReadyTask:
     """A trained model, set up as for predicting. No folder is read but its own, and nothing is written."""
     origin = find_origin(model)
     assert origin.pretrained is not None
-    folder = origin.pretrained.weights.parent
-    return _set_up(RunSettings(output_dir=folder, model=model, task_name=task_name), origin)
+    settings = RunSettings(output_dir=origin.pretrained.weights.parent, model=model, task_name=task_name)
+    return _set_up(settings.with_flags(flags or {}), origin)
 
 
 def _set_up(settings: RunSettings, origin: Origin) -> ReadyTask:
@@ -73,13 +87,19 @@ def _set_up(settings: RunSettings, origin: Origin) -> ReadyTask:
     earlier = (shards or trained_by) if settings.do_train else (trained_by or shards)
     task_name, tasks = _create_task(settings, earlier, origin)
     lengths_from = shards or (None if settings.do_train else origin.own_run or origin.parent_run)
+    length = max(member.task.default_length for member in tasks.members)
+    if isinstance(tasks.members[0].task, embed.EmbeddingProcessor) and tasks.members[0].name is None:
+        settings, length = _as_sentence_model(settings, origin, length)
+        if not origin.own_run and trained_by and trained_by.task.get("head") != embed.HEAD_NAME:
+            # Vectors need no head, so a model that was trained for anything gives them.
+            earlier = trained_by = None
+    # The other tasks of a mixture with lm were trained on its model, and may be used without it.
+    family = BACKBONES.get(trained_by.content["model"].get("backbone")) if trained_by else None
+    is_left_to_right = any(x.task.is_left_to_right for x in tasks.members) or bool(family and family.is_left_to_right)
     model = find_model(
-        settings.model,
-        origin,
-        lengths_from.settings if lengths_from else None,
-        max(member.task.default_length for member in tasks.members),
-        tasks.members[0].task.is_left_to_right,
+        settings.model, origin, lengths_from.settings if lengths_from else None, length, is_left_to_right
     )
+    _refuse_misplaced_layers(settings, model)
     _refuse_unused_options(settings, task_name, tasks, model.encoder)
     settings = _resolved(dataclasses.replace(settings, task_name=task_name), model, tasks)
     tasks.prepare(_task_setup(settings, model, earlier))
@@ -91,6 +111,30 @@ def _set_up(settings: RunSettings, origin: Origin) -> ReadyTask:
     elif not origin.parent_run:
         _tell_of_renamed_labels(task)
     return task
+
+
+def _as_sentence_model(settings: RunSettings, origin: Origin, length: int) -> tuple[RunSettings, int]:
+    """With the pooling of a model that bertune has not trained to embed, and the length that is then the default."""
+    run = origin.parent_run if origin.pretrained else origin.own_run
+    if run and run.task.get("head") == embed.HEAD_NAME:
+        return settings, length
+    flags, published_length = sentence_models.published_flags(origin.pretrained)
+    if settings.do_train:
+        flags, published_length = {"pooling": flags["pooling"]}, None
+    given = settings.by_flag()
+    return settings.with_flags({x: y for x, y in flags.items() if given[x] is None}), published_length or length
+
+
+def _refuse_misplaced_layers(settings: RunSettings, model: ModelSource) -> None:
+    training, numbers = settings.training, model.backbone.weights_of_layers(model.config)
+    if (training.freeze_layers or 0) > len(numbers):
+        raise InputError(f"--freeze_layers is {training.freeze_layers}, and the model has {len(numbers)}. Lower it.")
+    by_layer = {"freeze_layers": training.freeze_layers not in (None, 0, len(numbers)), "lr_decay": training.lr_decay}
+    for name in filter(by_layer.get, by_layer):
+        if len(set(numbers)) < len(numbers) and (getattr(training, name) or 0) > 0:
+            raise InputError(f"This model's layers share their weights, so --{name} cannot part them. Leave it out.")
+    if training.lora_rank and settings.do_train and not (model.origin.pretrained or model.origin.own_run):
+        raise InputError("--lora_rank adapts a pre-trained model. Pass --init_checkpoint.")
 
 
 def _create_task(settings: RunSettings, earlier: SavedRun | Shards | None, origin: Origin) -> tuple[str, Tasks]:
@@ -153,6 +197,8 @@ def _task_name(settings: RunSettings, earlier: SavedRun | Shards | None, origin:
     given, saved = settings.task_name, earlier.settings["task_name"] if earlier else None
     if not (given or saved or settings.do_train) and origin.published:
         return published_heads.DEFAULT_TASKS[origin.published.kind]
+    if not (given or saved or settings.do_train) and sentence_models.is_sentence_model(origin.pretrained):
+        return "embed"
     if given is None and (saved is None or is_dotted_path(saved)):
         # A name in a file must not make us import a module.
         raise InputError(f"Pass --task_name{f'={saved}' if saved else ''}.")
@@ -179,10 +225,14 @@ def _refuse_unused_options(settings: RunSettings, task_name: str, tasks: Tasks, 
 def _refuse_unused_reading(settings: RunSettings, task_name: str, tasks: Tasks, encoder: TextEncoder) -> None:
     asked = {"truncation": encoder.truncation != "head", "pooled_windows": encoder.pooled_windows}
     for name in filter(asked.get, asked):
-        if not all(isinstance(member.task, SentenceProcessor) for member in tasks.members):
+        kinds = (SentenceProcessor, embed.EmbeddingProcessor) if name == "truncation" else SentenceProcessor
+        if not all(isinstance(member.task, kinds) for member in tasks.members):
             raise InputError(f"The task {task_name} has no answer for a whole text. Leave out --{name}.")
         if encoder.sliding_windows:
             raise InputError(f"--sliding_windows reads all of a text, window by window. Leave out that or --{name}.")
+    if any(isinstance(member.task, embed.EmbeddingProcessor) for member in tasks.members):
+        for name in filter(settings.by_flag().get, ("sliding_windows", "write_padded_records")):
+            raise InputError(f"The task embed does not take --{name}. Leave it out.")
     if encoder.pooled_windows and settings.batches.write_padded_records:
         raise InputError("The original's records hold one window. Leave out --write_padded_records.")
 
@@ -198,6 +248,8 @@ def _resolved(settings: RunSettings, model: ModelSource, tasks: Tasks) -> RunSet
     evaluation = settings.evaluation
     if settings.do_train and evaluation.use_best_checkpoint is None:
         evaluation = dataclasses.replace(evaluation, use_best_checkpoint=bool(evaluation.early_stopping_patience))
+    if settings.training.lora_rank and "learning_rate" not in settings.given_values():
+        settings = settings.with_flags({"learning_rate": _LORA_LEARNING_RATE})
     found = dataclasses.replace(
         settings.model,
         do_lower_case=model.encoder.tokenizer.do_lower_case,

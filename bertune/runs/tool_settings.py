@@ -12,6 +12,7 @@ from bertune.processors.language.masked_lm import MaskingOptions
 from bertune.processors.language.token_masking import DEFAULT_MAX_PREDICTIONS
 from bertune.runs.run_settings import MAX_BATCH_SIZE, DeviceSettings, ModelSettings, RunSettings
 from bertune.settings import MAX_SEED, REQUIRED, Settings, setting
+from bertune.tokenization.byte_pairs import GROVER_FIELDS
 
 MAX_SAMPLES = 10_000
 _MAX_INT32 = 2**31 - 1
@@ -77,6 +78,8 @@ class RecordsSettings(Settings):
     run: RunSettings
     num_jobs: int = setting(1, "Each split is cut into this many jobs.", 1, 20_000)
     job_id: int | None = setting(None, "Do only this job, from 0.", 0)
+    plan_only: bool = setting(False, "Read the input and write each job's share of it, and do no job.")
+    from_plan: bool = setting(False, "Read only the job's share that plan_only wrote, and none of the input.")
     num_workers: int | None = setting(None, "Local processes. One for each core unless given.", 1, 1024)
     ids_per_job: int = setting(10**6, "The size of a job's block of ids, and so the most records it may write.", 1)
     use_beam: bool = setting(False, "Run the jobs as an Apache Beam pipeline.")
@@ -90,6 +93,8 @@ class RecordsSettings(Settings):
             raise InputError("--records_dir is for the run that reads the records. They are written to --output_dir.")
         if self.job_id is not None and self.job_id >= self.num_jobs:
             raise InputError(f"--job_id counts from 0, and must be below --num_jobs, which is {self.num_jobs}.")
+        if (self.from_plan and self.job_id is None) or (self.plan_only and (self.job_id is not None or self.use_beam)):
+            raise InputError("Run once with --plan_only alone, and then each job with --from_plan and its --job_id.")
         if self.beam_options and not self.use_beam:
             raise InputError("--beam_options has an effect only with --use_beam. Add that, or leave it out.")
         if self.use_beam and self.num_workers:
@@ -157,7 +162,7 @@ class GenerateSettings(_Folds):
     out_fn: Path | None = setting(None, "Write JSON Lines here, instead of to standard output.")
     text_column: str | None = ColumnChoice.like("text_column")
     encoding: str | None = ReadOptions.like("encoding")
-    target: str = setting("article", "The field that Grover writes.", choices=("article",))
+    target: str = setting("article", "The field that Grover writes.", choices=GROVER_FIELDS)
     greedy: bool = setting(False, "Always take the likeliest token.")
     batch_size: int | None = setting(
         None, "Texts at a time, in even chunks of max_batch_size or less.", 1, MAX_BATCH_SIZE
@@ -221,6 +226,28 @@ class FeaturesSettings(Settings):
         return DeviceSettings(use_tpu=self.use_tpu, master=self.master, num_tpu_cores=self.num_tpu_cores)
 
 
+class EmbedSettings(Settings):
+    """Texts and model."""
+
+    input_file: Path = setting(REQUIRED, "A table with a column of texts, or a text on each line.")
+    output_file: Path = setting(REQUIRED, "A .npy with a row for each text, or a .jsonl with ids.")
+    init_checkpoint: str = ModelSettings.like("init_checkpoint", default=REQUIRED)
+    backbone: str | None = ModelSettings.like("backbone")
+    max_seq_length: int | None = ModelSettings.like("max_seq_length", help="The most tokens read of a text.")
+    pooling: str | None = ModelSettings.like("pooling", shown_default="mean")
+    normalize_vectors: bool | None = setting(None, "Scale each vector to length 1. The model's choice unless given.")
+    batch_size: int = setting(64, "The most texts in a batch.", 1, MAX_BATCH_SIZE)
+    text_column: str | None = ColumnChoice.like("text_column")
+    id_column: str | None = ColumnChoice.like("id_column")
+    reading: ReadOptions = ReadOptions()
+
+    def check(self) -> None:
+        if self.output_file.suffix.lower() not in (".npy", ".jsonl"):
+            raise InputError(f"--output_file={self.output_file} must end in .npy or .jsonl.")
+        if self.output_file.resolve() == self.input_file.resolve():
+            raise InputError("--output_file would overwrite the input. Give another name.")
+
+
 class ToHdf5Settings(Settings):
     """Files."""
 
@@ -264,7 +291,9 @@ class ExportSettings(Settings):
     output_dir: Path = setting(REQUIRED, "The trained run.")
     export_dir: Path = setting(REQUIRED, "A new or empty folder.")
     format: str = setting(
-        "saved_model", "For TensorFlow Serving, Transformers or the original.", choices=("saved_model", "hf", "tf1")
+        "saved_model",
+        "For TensorFlow Serving, Transformers, the original or PEFT.",
+        choices=("saved_model", "hf", "tf1", "peft"),
     )
     task_name: str | None = setting(None, _TASK_HELP)
     backbone: str | None = ModelSettings.like("backbone")

@@ -75,7 +75,7 @@ class Predictor:
 
     @property
     def generates(self) -> bool:
-        return self._task.tasks.members[0].task.is_left_to_right
+        return all(member.task.is_left_to_right for member in self._task.tasks.members)
 
     @property
     def fields(self) -> dict[str | None, Mapping[str, str]]:

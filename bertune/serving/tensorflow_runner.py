@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from bertune.data.features import SECOND_START, Record
+from bertune.data.features import INPUT_STARTS, Record
 from bertune.estimator.engine.step import as_tensors, to_numpy
 from bertune.pipeline.hardware import uncompiled_runtime
 from bertune.pipeline.model_fn import load_graph
@@ -34,6 +34,6 @@ class TensorFlowRunner:
         record: dict[str, Any] = {}
         for feature in self._records.model_features():
             record[feature.name] = np.zeros(len(ids) if feature.per_token else feature.shape, feature.dtype)
-        record |= {"input_ids": ids, "segment_ids": [0] * len(ids), SECOND_START.name: 2}
+        record |= {"input_ids": ids, "segment_ids": [0] * len(ids), INPUT_STARTS[0].name: 2}
         outputs = tf.nest.flatten(self([record]))
         return not any(np.isnan(values).any() for values in outputs if values.dtype.kind == "f")

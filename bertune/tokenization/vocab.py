@@ -26,7 +26,8 @@ def load_vocab(vocab_file: storage.PathLike) -> dict[str, int]:
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise InputError(
-            f"{path}:{line}: is not UTF-8 text, as a WordPiece vocabulary is (a SentencePiece model?). {_REMEDY}"
+            f"{path}:{line}: is not UTF-8 text, as a WordPiece vocabulary is. A SentencePiece model ends in .model. "
+            f"{_REMEDY}"
         ) from None
     # Not splitlines(): released vocabularies hold U+2028 as a token, and splitting there would shift every later id.
     tokens = [line.strip() for line in text.removesuffix("\n").split("\n")]

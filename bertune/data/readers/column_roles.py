@@ -27,7 +27,7 @@ LABEL_NAMES: Tiers = (
     ),
 )
 _ID_NAMES: Tiers = (("id", "guid", "uid"), ("idx", "index"))
-_PAIR_NAMES = (
+PAIR_NAMES: Tiers = (
     *(("sentence1", "sentence2"), ("texta", "textb"), ("text1", "text2"), ("text", "textpair")),
     *(("premise", "hypothesis"), ("question1", "question2"), ("1string", "2string"), ("question", "sentence")),
 )
@@ -57,12 +57,14 @@ class Wanted:
     is_pair: bool | None = None
     label_names: Tiers = LABEL_NAMES
     text_names: Tiers = TEXT_NAMES
+    pair_names: Tiers = PAIR_NAMES
 
     def is_header(self, cells: Sequence[Any]) -> bool:
         names = {plain_name(cell) for cell in cells if isinstance(cell, str)}
         chosen = [getattr(x, field.name) or "" for x in (self.given, self.remembered) for field in fields(ColumnChoice)]
         chosen += [part for choice in chosen for part in choice.split(",")]
-        known = [*chosen, *(name for group in (*self.text_names, *self.label_names, *_PAIR_NAMES) for name in group)]
+        groups = (*self.text_names, *self.label_names, *self.pair_names)
+        known = [*chosen, *(name for group in groups for name in group)]
         return any(plain_name(name) in names for name in known if name and not _is_position(name))
 
 
@@ -122,6 +124,10 @@ class RoleFinder:
         self._take(*labels)
         unused = tuple(column for column in self._free if self._is_wordy(column) and self._is_prose(column))
         return Roles(text, pair, labels, identifier, tuple(more_texts), unused)
+
+    def further(self, flag: str, choice: str | None, names: Tiers, taken: Sequence[int | None]) -> int | None:
+        self._take(*taken)
+        return self._named(names) if choice is None else self._flagged(flag, choice)
 
     def _chosen_texts(self) -> list[Any]:
         """Those of the flag, or else those that were joined in training, which a later file must have too."""
@@ -188,7 +194,7 @@ class RoleFinder:
         if (text := self._remembered(remembered.text_column)) is not None:
             return text, self._remembered(remembered.text_pair_column)
         if may_pair and self._wanted.is_pair is not False:
-            for first, second in _PAIR_NAMES:
+            for first, second in self._wanted.pair_names:
                 if first in self._plain and second in self._plain:
                     return self._plain.index(first), self._plain.index(second)
             if self._wanted.is_pair and not self._names and len(self._free) == 2:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from bertune import storage
 from bertune.data.data_ids import in_numeric_order
+from bertune.data.readers.article_fields import article_fields
 from bertune.data.readers.column_roles import Wanted
 from bertune.data.readers.labelled_tables import LabelledTable
 from bertune.data.readers.read_options import ColumnChoice, ReadOptions
@@ -22,7 +23,10 @@ _REMEMBERED_CHARACTERS = 200
 
 
 class Piece(NamedTuple):
-    """A document, or a stretch of a long one. `before` is the end of the stretch before it, and None in the first."""
+    """A document, or a stretch of a long one. `before` is the end of the stretch before it, and None in the first.
+
+    `fields` are those of an article, such as its title.
+    """
 
     place: str
     text: str
@@ -30,6 +34,7 @@ class Piece(NamedTuple):
     is_last: bool = True
     id: str | None = None
     split: str | None = None
+    fields: dict[str, str] | None = None
 
 
 def files_in(path: Path) -> list[Path]:
@@ -66,10 +71,13 @@ def read_documents(
     if _is_table(path, reading, columns):
         table = LabelledTable(path, reading, Wanted(columns, ColumnChoice(), False, False), lambda cell: False)
         split = table.names.index("split") if table.names and "split" in table.names else None
+        texts = (table.chosen().text_column or "").split(",")
+        others = ["" if name in texts else name for name in table.names or ()]
         for row in table:
             text = " ".join(row.text) if isinstance(row.text, list) else row.text
             text += f"\n{row.pair}" if row.pair else ""
-            yield Piece(row.place, text, id=row.id, split=None if split is None else str(row.cells[split] or "train"))
+            own_split = None if split is None else str(row.cells[split] or "train")
+            yield Piece(row.place, text, id=row.id, split=own_split, fields=article_fields(others, row.cells))
         return
     lines = TextFile(path, reading.encoding).lines()
     if document_break == "line":

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from bertune.data.readers.column_roles import RoleFinder, Roles, Wanted
+from bertune.data.readers.column_roles import RoleFinder, Roles, Tiers, Wanted
 from bertune.data.readers.read_options import ColumnChoice, ReadOptions
 from bertune.data.readers.rows import Cell, Row, Table, filled_width, is_blank
 from bertune.data.readers.tables import open_table
@@ -75,6 +75,13 @@ class LabelledTable:
 
     def _name(self, column: int) -> str:
         return (self.names[column] if self.names else "") or str(column)
+
+    def further_column(self, flag: str, choice: str | None, names: Tiers) -> int | None:
+        """The one that the flag has chosen, or else one of these names that has no other role."""
+        if (roles := self._roles) is None:
+            return None
+        finder = RoleFinder(str(self._table.path), self.names, self._width, [], self._wanted)
+        return finder.further(flag, choice, names, (roles.text, roles.pair, roles.id, *roles.more_texts))
 
     def column_names(self) -> list[str]:
         return self.names or [f"column_{number}" for number in range(self._width)]

@@ -62,6 +62,10 @@ class Replicas:
         """Inside `run`: each value summed over all replicas."""
         return values if self._strategy is None else tf.distribute.get_replica_context().all_reduce("SUM", values)
 
+    def gather(self, values: list[tf.Tensor]) -> list[tf.Tensor]:
+        """Inside `run`: the rows of each value on all replicas."""
+        return values if self._strategy is None else tf.distribute.get_replica_context().all_gather(values, 0)
+
     def call(self, function: Any, unpack: Callable[[Any], Sequence[tf.Tensor]], packed: Any) -> Any:
         """Inside `run`: `function(*unpack(packed))`, which XLA compiles for each shape that it meets."""
 

@@ -1,7 +1,8 @@
 """Training steps: on one device or on replicas, whole or accumulated, one to a call or many.
 
 Where a step has several batches, the graph is cut at its gradients. The first part runs on each batch, the gradients
-are averaged by `loss_weight` over all batches of all replicas, and the second part runs once on each replica.
+are averaged by `loss_weight` over all batches of all replicas, and the second part runs once on each replica. A loss
+that compares a record with all others of the step is given their rows, which one more pass computes beforehand.
 """
 
 import contextlib
@@ -45,7 +46,8 @@ class TrainStep(Step):
         self._gradients = model.graph.get_collection(graph_keys.GRADIENTS)
         replicas = 1 if strategy is None else strategy.num_replicas_in_sync
         # A switch among shapes holds only the first part, or each of its branches would have a copy of the update.
-        self._is_cut = accumulation_steps > 1 or replicas > 1 or len(shapes) > 1
+        self._has_parts = accumulation_steps > 1 or replicas > 1
+        self._is_cut = self._has_parts or len(shapes) > 1
         if self._is_cut and not self._gradients:
             raise ValueError(
                 "With several replicas or accumulation, train_op must come from bertune.modeling.create_optimizer, "
@@ -131,23 +133,27 @@ class TrainStep(Step):
             return lambda share: self._call_on(self._batch(share, 0), whole)[1]
 
         loss_name, weight_name = model.named["loss"].name, model.named["loss_weight"].name
-        forward = model.function(inputs, (self._gradients, extras))
+        stand_ins = model.graph.get_collection(graph_keys.ALL_ROWS) if self._has_parts else []
+        own_rows = model.function(inputs, model.graph.get_collection(graph_keys.OWN_ROWS)) if stand_ins else None
+        forward = model.function([*inputs, *stand_ins], (self._gradients, extras))
         update = model.function([*inputs, *self._gradients], model.train_op)
 
-        def weighted(one: BatchStack) -> tuple[Fetched, list[tf.Tensor]]:
-            gradients, fetched = self._call_on(one, forward)
+        def weighted(one: BatchStack, all_rows: list[tf.Tensor]) -> tuple[Fetched, list[tf.Tensor]]:
+            gradients, fetched = self._call_on(one, forward, all_rows)
             weight = fetched[weight_name] * one.presence
             return fetched, [weight, *(tf.cast(weight, x.dtype) * x for x in (fetched[loss_name], *gradients))]
 
         def replica_step(share: BatchStack) -> Fetched:
+            all_rows = [] if own_rows is None else self._all_rows(share, own_rows, stand_ins)
+
             def add(number: tf.Tensor, _: Fetched, sums: list[tf.Tensor]) -> Any:
                 # Backwards, so that hooks see the step's first batch, which is never a filler.
-                fetched, parts = weighted(self._batch(share, self._accumulation_steps - 1 - number))
+                fetched, parts = weighted(self._batch(share, self._accumulation_steps - 1 - number), all_rows)
                 return number + 1, fetched, [total + part for total, part in zip(sums, parts, strict=True)]
 
             first = self._batch(share, 0)
             if self._accumulation_steps == 1:
-                fetched, sums = weighted(first)
+                fetched, sums = weighted(first, all_rows)
             else:
                 zeros = [tf.zeros([]), tf.zeros([]), *map(_blank, self._gradients)]
                 fetched, sums = _repeat(self._accumulation_steps, add, extras, zeros)
@@ -163,14 +169,24 @@ class TrainStep(Step):
 
         return replica_step
 
+    def _all_rows(self, share: BatchStack, own_rows: Any, like: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+        def of_batch(number: Any) -> list[tf.Tensor]:
+            return self._call_on(self._batch(share, number), own_rows)
+
+        if self._accumulation_steps == 1:
+            return self.replicas.gather(of_batch(0))
+        numbers, types = tf.range(self._accumulation_steps), [x.dtype for x in like]
+        stacked = tf.map_fn(of_batch, numbers, parallel_iterations=1, fn_output_signature=types)
+        return self.replicas.gather([tf.reshape(x, [-1, *y.shape[1:]]) for x, y in zip(stacked, like, strict=True)])
+
     def _batch(self, share: BatchStack, number: Any) -> BatchStack:
         # A GPU keeps integers in the host's memory, so picking them out there would copy them to and fro.
         with contextlib.nullcontext() if self.replicas.is_tpu else tf.device("CPU:0"):
             return self._stacker.trimmed(share.at(number))
 
-    def _call_on(self, one: BatchStack, function: Any) -> Any:
+    def _call_on(self, one: BatchStack, function: Any, more: Sequence[tf.Tensor] = ()) -> Any:
         def call(sizes: Sequence[int] | None) -> Any:
-            return self.replicas.call(function, lambda own: self._stacker.unpack(own, sizes), one)
+            return self.replicas.call(function, lambda x: [*self._stacker.unpack(x[0], sizes), *x[1]], (one, more))
 
         return self._stacker.switch(one, call)
 

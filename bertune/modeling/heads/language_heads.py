@@ -73,15 +73,17 @@ class MaskedTokenHead(NextTokenHead):
     max_predictions: int
 
     def __call__(self, encoder: Encoder, features: Tensors) -> HeadResult:
-        config, size = encoder.config, encoder.config.hidden_size
+        config, size = encoder.config, encoder.word_table.shape[1]
         with tf.compat.v1.variable_scope("cls/predictions"):
-            transform = dense_weights("transform/dense", size, size, config.initializer_range)
-            norm = norm_weights("transform/LayerNorm", size)
+            if not encoder.has_head_transform:
+                transform = dense_weights("transform/dense", config.hidden_size, size, config.initializer_range)
+                norm = norm_weights("transform/LayerNorm", size)
             bias = tf.compat.v1.get_variable("output_bias", [config.vocab_size], initializer=tf.zeros_initializer())
         activation = get_activation(config.hidden_act, config.gelu_approximate) or tf.identity
 
         def logits_of(hidden: tf.Tensor) -> tf.Tensor:
-            hidden = normalize(activation(dense(hidden, transform)), norm, config.layer_norm_eps)
+            if not encoder.has_head_transform:
+                hidden = normalize(activation(dense(hidden, transform)), norm, config.layer_norm_eps)
             return tf.matmul(hidden, encoder.word_table, transpose_b=True) + bias
 
         result = _guess(encoder, features, logits_of, self.max_predictions)

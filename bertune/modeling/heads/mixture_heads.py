@@ -47,12 +47,17 @@ class DistillingHead(Head):
 
 @dataclass(frozen=True)
 class TaskHead:
-    """`mean_weight` is that of the task's records in its own loss: for a mean over tokens, their number."""
+    """`mean_weight` is that of the task's records in its own loss: for a mean over tokens, their number.
+
+    Its records have `training_inputs` inputs in training, and otherwise `inputs`.
+    """
 
     name: str
     head: Head
     loss_weight: float = 1.0
     mean_weight: float = 1.0
+    training_inputs: int = 1
+    inputs: int = 1
 
 
 @dataclass(frozen=True)
@@ -90,8 +95,9 @@ class MixtureHead(Head):
         outputs: dict[str, tf.Tensor] = {}
         losses, weights = [], []
         for number, task in enumerate(self.tasks):
+            own = encoder.with_inputs(task.training_inputs if encoder.is_training else task.inputs)
             with tf.compat.v1.variable_scope(f"{TASK_SCOPE}/{task.name}"):
-                result = task.head(encoder, {**features, **of_task(task.name, features)})
+                result = task.head(own, {**features, **of_task(task.name, features)})
             # In training a record of any task weighs 1 on average, so that the balance is `loss_weight`'s alone.
             scale, balance = (1 / task.mean_weight, task.loss_weight) if encoder.is_training else (1.0, 1.0)
             is_own = features[TASK_ID] == number

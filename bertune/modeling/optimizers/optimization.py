@@ -9,7 +9,8 @@ import tensorflow as tf
 
 from bertune import graph_keys
 from bertune.backbones import Backbone, Bert
-from bertune.modeling.ops import outside_task_scope
+from bertune.backbones.backbone import TOP_PARTS
+from bertune.modeling.ops import is_adapter, outside_task_scope
 from bertune.modeling.optimizers import adafactor, fused_update
 from bertune.modeling.optimizers.loss_scaling import LossScale
 
@@ -18,17 +19,30 @@ _CLIP_NORM = 1.0
 
 @dataclass(frozen=True)
 class UpdateRule:
-    """`optimizer` is `adam` or `adafactor`. Above 0, `layer_decay` slows each of `num_layers` more than the next."""
+    """`optimizer` is `adam` or `adafactor`. Above 0, `layer_decay` slows each of `num_layers` more than the next.
+
+    `lora_rank` and `freeze_layers` are as the flags.
+    """
 
     optimizer: str = "adam"
     weight_decay_rate: float = 0.01
     layer_decay: float = 0.0
     num_layers: int = 0
     backbone: Backbone = field(default_factory=Bert)
+    lora_rank: int = 0
+    freeze_layers: int | None = None
 
     def __post_init__(self) -> None:
         if self.optimizer not in ("adam", "adafactor"):
             raise ValueError(f"The optimizer is {self.optimizer!r}; it must be 'adam' or 'adafactor'.")
+
+    def trains(self, name: str) -> bool:
+        if not self.backbone.owns(name) or self.backbone.part_of(name) in TOP_PARTS:
+            return True
+        if self.lora_rank and not is_adapter(name):
+            return False
+        from_bottom = self.num_layers + 2 - self.backbone.steps_from_top(name, self.num_layers)
+        return self.freeze_layers is None or from_bottom > self.freeze_layers
 
     def rate_factor(self, name: str) -> float:
         return self.layer_decay ** self.backbone.steps_from_top(name, self.num_layers) if self.layer_decay > 0 else 1.0
@@ -79,7 +93,7 @@ def create_optimizer(
     fused: bool = False,
     rule: UpdateRule | None = None,
 ) -> tf.Operation:
-    """Returns a `train_op` that clips, updates every trainable variable and advances the global step.
+    """Returns a `train_op` that clips, updates the variables that `rule` trains and advances the global step.
 
     `use_tpu` changes nothing: the estimator combines the replicas' gradients on any device. `loss_scaling` is for
     float16: a step whose gradients overflow changes no weight, and is counted. `fused` compiles the large
@@ -89,7 +103,8 @@ def create_optimizer(
     learning_rate = learning_rate_at(global_step, init_lr, num_train_steps, num_warmup_steps, decay or Decay())
     tf.compat.v1.add_to_collection(graph_keys.LEARNING_RATE, learning_rate)
 
-    variables = tf.compat.v1.trainable_variables()
+    rule, updates = rule or UpdateRule(), []
+    variables = [variable for variable in tf.compat.v1.trainable_variables() if rule.trains(variable.name)]
     scale = LossScale() if loss_scaling else None
     factor = scale.value() if scale else None
     pairs = zip(tf.gradients(loss, variables, grad_ys=factor), variables, strict=True)
@@ -99,7 +114,6 @@ def create_optimizer(
     gradients = [tf.identity(_dense(*pair) / factor if scale else _dense(*pair)) for pair in trained]
     for gradient in gradients:
         tf.compat.v1.add_to_collection(graph_keys.GRADIENTS, gradient)
-    rule, updates = rule or UpdateRule(), []
     if fused and not scale and rule.optimizer == "adam" and tf.compat.v1.get_collection(graph_keys.PLAIN_STEP):
         gradients = [
             fused_update.merge_rows(gradient) if fused_update.is_few_rows(gradient, variable) else dense

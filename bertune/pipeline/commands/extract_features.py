@@ -53,7 +53,7 @@ def extract_features(settings: FeaturesSettings, progress: Progress) -> None:
 
     def model_fn(features: Mapping[str, tf.Tensor], mode: str, params: Any) -> TPUEstimatorSpec:
         tokens, weights = Tokens.from_features(features), find_weights(settings.init_checkpoint)
-        compute = Compute(use_one_hot_embeddings=settings.use_one_hot_embeddings, runtime=hardware.runtime)
+        compute = Compute("float32", False, settings.use_one_hot_embeddings, hardware.runtime, encoder.max_seq_length)
         states = Encoder(model.config, tokens, None, compute).hidden_states()[1:]
         vectors = tokens.by_record(tf.stack([states[layer] for layer in layers], 1))  # [B, W, layers, H]
         return TPUEstimatorSpec(

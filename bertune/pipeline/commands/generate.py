@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from bertune import storage
+from bertune.data.readers.article_fields import article_fields
 from bertune.data.readers.column_roles import Wanted
 from bertune.data.readers.json_rows import json_values
 from bertune.data.readers.labelled_tables import LabelledTable
@@ -46,34 +47,42 @@ class Writing:
         self._settings, self._generator = settings, Generator(open_model(model, "lm").model, settings.use_xla)
         most = settings.max_batch_size or self._generator.max_batch_size
         self._batch_size, self._sampling = chunk_size(settings.batch_size or most, most), settings.sampling
+        if settings.target != "article":
+            if not self._generator.encoder.opening:
+                raise InputError(f"Only Grover's own vocabulary marks a {settings.target}. Leave out --target.")
+            if self._sampling.eos_token is None:
+                end_id = self._generator.encoder.marks(settings.target)[1]
+                self._sampling = dataclasses.replace(self._sampling, eos_token=end_id)
         if self._sampling.seed is None and self._sampling.temperature:
             self._sampling = dataclasses.replace(self._sampling, seed=random.getrandbits(31))
             _log.info("--seed=%d repeats these samples.", self._sampling.seed)
 
     def samples(self, prompt: str, number: int = 0) -> list[Sample]:
-        prompts = [(number, self._generator.prompt_ids(prompt))]
+        prompts = [(number, self._generator.prompt_ids(prompt, target=self._settings.target))]
         return next(self._generator.generate(prompts, self._sampling, self._batch_size))
 
     def lines(self, progress: Progress) -> Iterator[str]:
         """JSON for each prompt of the fold. All are checked before the first is continued."""
         settings, generator = self._settings, self._generator
-        everything = [("The prompt", None, settings.prompt)] if settings.prompt else self._read_prompts()
+        everything = [("The prompt", None, settings.prompt, {})] if settings.prompt else self._read_prompts()
         own = [
-            (number, identifier, text, generator.prompt_ids(text, place))
-            for number, (place, identifier, text) in enumerate(everything)
+            (number, identifier, text, fields, generator.prompt_ids(text, place, fields, settings.target))
+            for number, (place, identifier, text, fields) in enumerate(everything)
             if number % settings.num_folds == settings.fold
         ]
         progress.start("Generating", "prompts", len(own))
         results = generator.generate(((x[0], x[-1]) for x in own), self._sampling, self._batch_size)
-        for (number, identifier, text, _), samples in zip(own, results, strict=True):
+        for (number, identifier, text, fields, _), samples in zip(own, results, strict=True):
             row = {"id": number + 1 if identifier is None else identifier, "prompt": text}
             row |= {"samples": [sample._asdict() for sample in samples], "format_version": FORMAT_VERSION}
+            if fields:
+                row |= {**fields, f"gens_{settings.target}": [text + sample.text for sample in samples]}
             yield json.dumps(row, ensure_ascii=False)
             progress.advance(1)
         progress.finish()
 
-    def _read_prompts(self) -> Iterable[tuple[str, Any, str]]:
-        """Each one's place, id and text."""
+    def _read_prompts(self) -> Iterable[tuple[str, Any, str, dict[str, str]]]:
+        """Each one's place, id, text to continue, and fields of an article."""
         assert self._settings.metadata_fn is not None
         path, column = storage.fetch(self._settings.metadata_fn), self._settings.text_column
         reading = ReadOptions("lines" if path.suffix.lower() == ".txt" else None, self._settings.encoding)
@@ -81,9 +90,14 @@ class Writing:
             _, first = next(json_values(TextFile(path, reading.encoding)), (0, {}))
             column = next((key for key in _PROMPT_KEYS if isinstance(first, dict) and key in first), None)
         wanted = Wanted(ColumnChoice(column), ColumnChoice("prompt"), needs_labels=False, is_pair=False)
-        rows = list(LabelledTable(path, reading, wanted, lambda cell: False))
-        if not rows:
+        if not (rows := list(table := LabelledTable(path, reading, wanted, lambda cell: False))):
             raise InputError(f"{path}: holds no prompts. Check the path.")
-        return [
-            (f"{x.place}: the prompt", x.id, " ".join(x.text) if isinstance(x.text, list) else x.text) for x in rows
-        ]
+        for row in rows:
+            text = " ".join(row.text) if isinstance(row.text, list) else row.text
+            fields = article_fields(table.names, row.cells) if self._generator.encoder.opening else {}
+            # Beside other fields, as in RealNews, `text` is the article that was published, and no start of a new one.
+            if table.chosen().text_column == "text" and (fields or self._settings.target != "article"):
+                text, fields = "", {**fields, "article": text}
+            elif fields and article_fields([table.chosen().text_column or ""], [text]):
+                text = ""
+            yield f"{row.place}: the prompt", row.id, text, fields

@@ -74,7 +74,8 @@ def prepare_data(settings: PrepareDataSettings, progress: Progress) -> None:
         while chunk := list(itertools.islice(pieces, _CHUNK_PIECES)):
             for piece, ids in zip(chunk, encoder.tokenizer.batch_ids([x.text for x in chunk]), strict=True):
                 cutter, opening = cutter_of(_split_of(piece)), encoder.opening if piece.before is None else []
-                cutter.add([*opening, *ids, *[encoder.end_id] * piece.is_last])
+                before, after = encoder.around(piece.text, piece.fields)
+                cutter.add([*before, *opening, *ids, *[encoder.end_id] * piece.is_last, *after])
                 cutter.counts.update(documents=piece.is_last, tokens=len(ids), unknown=ids.count(encoder.unknown_id))
                 if piece.is_last and not settings.add_extra_articles_to_end:
                     cutter.flush()

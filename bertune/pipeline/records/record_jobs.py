@@ -13,6 +13,7 @@ import shlex
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, BinaryIO
 
 from bertune import native_logs, storage
@@ -23,7 +24,7 @@ from bertune.pipeline.progress import Progress
 from bertune.pipeline.records.splits import SplitRecords
 from bertune.processors import Split
 from bertune.runs.shards import ENTRIES_FOLDER, Shards
-from bertune.runs.task_setup import ReadyTask, set_up_task
+from bertune.runs.task_setup import ReadyTask, set_up_from_plan, set_up_task
 from bertune.runs.tool_settings import RecordsSettings
 from bertune.storage.scratch import scratch_folder
 
@@ -58,9 +59,11 @@ def write_records(settings: RecordsSettings, progress: Progress) -> None:
     if settings.num_jobs * settings.ids_per_job > ID_LIMIT:
         raise InputError(f"--num_jobs times --ids_per_job must be at most {ID_LIMIT:,}. Lower one of them.")
     run_on_beam = _beam_runner(settings.beam_options) if settings.use_beam else None
-    task, jobs = set_up_task(settings.run), []
+    task, jobs = (set_up_from_plan if settings.from_plan else set_up_task)(settings.run), []
     for split in settings.run.splits():
-        jobs += _deal(settings, task, split)
+        jobs += (_planned if settings.from_plan else _deal)(settings, task, split)
+    if settings.plan_only:
+        return
     workers = min(settings.num_workers or os.cpu_count() or 1, len(jobs))
     if run_on_beam and jobs:
         run_on_beam(jobs)
@@ -103,28 +106,52 @@ def _deal(settings: RecordsSettings, task: ReadyTask, split: Split) -> list[Job]
     return waiting
 
 
+def _planned(settings: RecordsSettings, task: ReadyTask, split: Split) -> list[Job]:
+    """The one job, unless it is finished. Its stem comes from its share and the flags, and so checks both."""
+    folder, number = settings.run.output_dir, settings.job_id or 0
+    stems = Shards.read(folder, split).content["jobs"]
+    files = EntryFiles(folder / ENTRIES_FOLDER, Path(stems[min(number, len(stems) - 1)]).name)
+    files.fetch()
+    if len(stems) == settings.num_jobs and files.examples.is_file():
+        whole = SplitRecords(split, task.tasks, task.model.encoder)
+        job = _job(settings, whole, whole.recipe(), number, storage.file_digest(files.examples))
+        if job.stem == files.stem:
+            return [] if _is_finished(settings, job) else [job]
+    raise InputError(
+        f"{folder}: {split.title} job {number} was not planned with these flags, or its share has changed. "
+        "Give the plan's flags, or run --plan_only again."
+    )
+
+
 def _jobs(
     settings: RecordsSettings, whole: SplitRecords, file: BinaryIO, sizes: list[int]
 ) -> Iterator[tuple[Job, bool]]:
-    batches, recipe, features = settings.run.batches, whole.recipe(), whole.stored_features()
+    recipe = whole.recipe()
     for number, size in enumerate(sizes):
         start, digest = file.tell(), hashlib.sha256()
         for line in itertools.islice(file, size):
             digest.update(line)
-        ids = range(number * settings.ids_per_job, (number + 1) * settings.ids_per_job)
-        key = entry_key(digest.hexdigest(), recipe, features)
-        key |= {"ids": [ids.start, ids.stop], "padded": batches.write_padded_records}
-        files = EntryFiles.keyed(settings.run.output_dir / ENTRIES_FOLDER, f"{whole.split.value}-{number:05}", key)
-        is_waiting = settings.job_id in (None, number)
-        if is_waiting and batches.data_converted:
-            files.fetch()
-            is_waiting = files.counts_if_whole() is None
-        if is_waiting:
+        job = _job(settings, whole, recipe, number, digest.hexdigest())
+        if is_waiting := settings.job_id in (None, number) and not _is_finished(settings, job):
             file.seek(start)
-            with storage.atomic_path(files.examples) as temporary, temporary.open("wb") as own:
+            with storage.atomic_path(job.files().examples) as temporary, temporary.open("wb") as own:
                 own.writelines(itertools.islice(file, size))
-        folder, records = storage.shown(settings.run.output_dir.absolute()), dataclasses.replace(whole, ids=ids)
-        yield Job(number, folder, files.stem, key, records, batches.write_padded_records), is_waiting
+        yield job, is_waiting
+
+
+def _job(settings: RecordsSettings, whole: SplitRecords, recipe: dict[str, Any], number: int, digest: str) -> Job:
+    folder, writes_padded = settings.run.output_dir, settings.run.batches.write_padded_records
+    ids = range(number * settings.ids_per_job, (number + 1) * settings.ids_per_job)
+    key = entry_key(digest, recipe, whole.stored_features()) | {"ids": [ids.start, ids.stop], "padded": writes_padded}
+    stem = EntryFiles.keyed(folder / ENTRIES_FOLDER, f"{whole.split.value}-{number:05}", key).stem
+    return Job(number, storage.shown(folder.absolute()), stem, key, dataclasses.replace(whole, ids=ids), writes_padded)
+
+
+def _is_finished(settings: RecordsSettings, job: Job) -> bool:
+    if not settings.run.batches.data_converted:
+        return False
+    job.files().fetch()
+    return job.files().counts_if_whole() is not None
 
 
 def _run_on_processes(jobs: Sequence[Job], workers: int, progress: Progress) -> None:

@@ -14,7 +14,7 @@ import bertune
 from bertune import storage
 from bertune.data.cache import CacheEntry, EntryFiles, Fields, cached_records
 from bertune.data.data_ids import ID_LIMIT, DataIDManager
-from bertune.data.features import EXAMPLE_INDEX, SECOND_START, TEXT_FEATURES, Feature, Record, prefixed
+from bertune.data.features import EXAMPLE_INDEX, INPUT_STARTS, TEXT_FEATURES, Feature, Record, prefixed
 from bertune.data.records import RecordShards
 from bertune.errors import InputError, listing
 from bertune.pipeline.input_fn import Batcher
@@ -54,7 +54,7 @@ class SplitRecords:
 
     @property
     def _inputs_per_record(self) -> int:
-        return self.tasks.members[0].task.inputs_per_record(self.split)
+        return max(member.task.inputs_per_record(self.split) for member in self.tasks.members)
 
     def batcher(self, packing: bool = True, static_shapes: bool = False) -> Batcher:
         return Batcher(
@@ -63,9 +63,9 @@ class SplitRecords:
 
     def model_features(self) -> tuple[Feature, ...]:
         head = self.tasks.create_head()
-        second = (SECOND_START,) if self._inputs_per_record == 2 else ()
+        starts = INPUT_STARTS[: self._inputs_per_record - 1]
         training = head.training_features if self.split is Split.TRAIN else ()
-        return (*TEXT_FEATURES, *second, *head.label_features, *training)
+        return (*TEXT_FEATURES, *starts, *head.label_features, *training)
 
     def stored_features(self) -> tuple[Feature, ...]:
         return (*self.model_features(), EXAMPLE_INDEX)

@@ -10,6 +10,7 @@ from bertune.errors import InputError
 from bertune.processors.base import Featurized, Head, Prediction, Window, WithRecords
 from bertune.processors.inputs import Split
 from bertune.processors.language.running_text import (
+    Article,
     RunningTextProcessor,
     TextExample,
     guessing_totals,
@@ -78,6 +79,9 @@ class LanguageModelProcessor(RunningTextProcessor):
                 continue
             context = encoder.tokenizer.encode(example.before or "").ids[-1:] or [own.start_id]
             ids = [*context, *ids, *([own.end_id] if example.is_last or not ids else [])]
+            if isinstance(example, Article):
+                before, after = own.around(example.text, example.fields)
+                ids = [*before, *ids, *after]
             yield Featurized([_record(ids[start : start + length + 1]) for start in range(0, len(ids) - 1, length)])
 
     def decode(self, example: TextExample, windows: Sequence[Window], encoder: TextEncoder) -> Prediction:

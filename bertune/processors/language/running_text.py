@@ -42,6 +42,13 @@ class TextExample:
     has_blanks: bool = False
 
 
+@dataclass
+class Article(TextExample):
+    """With a title and the like. Other examples lack the key, so that their digests are those of earlier releases."""
+
+    fields: dict[str, str] | None = None
+
+
 def perplexity(loss: float) -> float:
     return math.exp(min(loss, _MAX_LOSS))
 
@@ -94,13 +101,16 @@ class RunningTextProcessor(OwnDataProcessor):
         if setup.encoder.doc_stride:
             raise InputError("A language model's windows do not overlap. Leave out --doc_stride.")
         self._break = setup.settled(RunningTextOptions).document_break or self.default_break
+        # A run that began without the fields goes on so.
+        has_marks = bool(getattr(setup.encoder, "opening", None))
+        self._reads_fields = has_marks and (setup.saved is None or setup.saved.get("reads_fields", False))
         # There are no labels to learn, so a model that bertune did not train needs no training file.
         super().prepare(
             setup if setup.is_training else dataclasses.replace(setup, saved=setup.saved or self.describe())
         )
 
     def notes(self) -> dict[str, Any]:
-        return {**super().notes(), "document_break": self._break}
+        return {**super().notes(), "document_break": self._break, "reads_fields": self._reads_fields}
 
     def find_file(self, split: Split, inputs: TaskInputs) -> Path | None:
         patterns = inputs.options.input_file if split is not Split.TEST else None
@@ -127,7 +137,10 @@ class RunningTextProcessor(OwnDataProcessor):
             return
         size = _CHARACTERS_PER_TOKEN_OF_LENGTH * encoder.max_seq_length
         for piece in read_documents(path, inputs.reading, inputs.columns, self._break, size):
-            yield piece.place, TextExample(piece.id, piece.text, piece.before, piece.is_last)
+            if piece.fields and self._reads_fields:
+                yield piece.place, Article(piece.id, piece.text, fields=piece.fields)
+            else:
+                yield piece.place, TextExample(piece.id, piece.text, piece.before, piece.is_last)
 
     def learn(self, examples: Iterator[Placed]) -> None:
         if self._plan:
@@ -143,7 +156,7 @@ class RunningTextProcessor(OwnDataProcessor):
         return None
 
     def load_example(self, fields: Mapping[str, Any]) -> TextExample:
-        return TextExample(**fields)
+        return (Article if "fields" in fields else TextExample)(**fields)
 
     def input_fields(self) -> Mapping[str, str]:
         return {"text": TEXT}

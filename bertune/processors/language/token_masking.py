@@ -26,7 +26,10 @@ class Masker:
 
     @cached_property
     def mask_token(self) -> str:
-        token = next((token for token in _MASK_TOKENS if token in self.encoder.tokenizer.vocab), None)
+        token = next(
+            (token for token in (self.encoder.special.mask, *_MASK_TOKENS) if token in self.encoder.tokenizer.vocab),
+            None,
+        )
         if token is None:
             raise InputError("The vocabulary lacks [MASK]. Give the one that came with the model.")
         return token
@@ -41,11 +44,11 @@ class Masker:
 
     @cached_property
     def _continuing_ids(self) -> frozenset[int]:
-        vocab = self.encoder.tokenizer.vocab
-        if not self.whole_words or self.mask_token == _MASK_TOKENS[0]:
-            return frozenset(
-                index for token, index in vocab.items() if self.whole_words and token.startswith(CONTINUATION)
-            )
+        vocab = self.encoder.tokenizer.vocab if self.whole_words else {}
+        marked = frozenset(index for token, index in vocab.items() if token.startswith(CONTINUATION))
+        # Other vocabularies than WordPiece mark where a word starts.
+        if len(marked) >= sum(token.startswith(_WORD_STARTS) for token in vocab):
+            return marked
         return frozenset(
             index for token, index in vocab.items() if not token.startswith(_WORD_STARTS) and token.isalnum()
         )

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from bertune.data.features import TASK_ID, TEXT_FEATURES, Record, of_task, prefixed
+from bertune.data.features import INPUT_STARTS, TASK_ID, TEXT_FEATURES, Record, of_task, prefixed
 from bertune.errors import InputError
 from bertune.processors.base import Featurized, Head, Window
 from bertune.processors.inputs import Split, TaskSetup
@@ -44,8 +44,6 @@ class Mixture:
     def __init__(self, members: Sequence[Member], options: set[str]) -> None:
         self.members, self.options = members, options
         self._by_name = {str(member.name): member for member in members}
-        if len({member.task.is_left_to_right for member in members}) > 1:
-            raise InputError("A left-to-right task needs another model than the others do. Train it alone.")
         self._shares = dict.fromkeys(self._by_name, Share(1, 1.0))
         self._mean_weights = dict.fromkeys(self._by_name, 1.0)
 
@@ -58,8 +56,9 @@ class Mixture:
         for name, member in self._by_name.items():
             own = {**saved["tasks"][name], **self._saved_notes[name]} if name in self._saved_notes else None
             member.prepare(dataclasses.replace(setup, inputs=member.inputs, saved=own, is_original=False, parent=None))
-            if any(member.task.inputs_per_record(split) > 1 for split in Split):
-                raise InputError(f"The records of {name} have two inputs, and cannot share a batch. Train it alone.")
+        is_masked = any(member.describe().get("head") == "masked tokens" for member in self.members)
+        if is_masked and any(member.task.is_left_to_right for member in self.members):
+            raise InputError("A masked token is guessed from both sides, which lm's model cannot see. Leave one out.")
 
     def describe(self) -> dict[str, Any]:
         return {"head": HEAD_NAME, "tasks": self._each(lambda member: member.describe())}
@@ -114,8 +113,14 @@ class Mixture:
     def create_head(self) -> Head:
         from bertune.modeling.heads.mixture_heads import MixtureHead, TaskHead
 
-        heads = self._each(lambda member: member.create_head())
-        return MixtureHead([TaskHead(x, heads[x], self._shares[x].loss_weight, self._mean_weights[x]) for x in heads])
+        heads = []
+        for name, member in self._by_name.items():
+            weights = self._shares[name].loss_weight, self._mean_weights[name]
+            inputs = map(member.task.inputs_per_record, (Split.TRAIN, Split.TEST))
+            heads.append(TaskHead(name, member.create_head(), *weights, *inputs))
+        if (head := MixtureHead(heads)).reads_stream or max(own.training_inputs for own in heads) == 1:
+            return head
+        raise InputError("Records of several inputs can be mixed only with heads that set reads_stream. Set it.")
 
     @functools.cached_property
     def _features(self) -> Sequence[Any]:
@@ -131,13 +136,14 @@ class Mixture:
                 yield Featurized(records, featurized.truncated, counts, name)
 
     def _mixed(self, name: str, record: Record) -> dict[str, Any]:
-        """The other tasks' features are zeros."""
+        """The other tasks' features are zeros, and the inputs that only they have are empty."""
         length = len(record["input_ids"])
         blanks = {
             x.name: [0] * (length if x.per_token else math.prod(x.shape)) if x.per_token or x.shape else 0
             for x in self._features
         }
         text = {feature.name: record[feature.name] for feature in TEXT_FEATURES}
+        text |= {feature.name: record.get(feature.name, length) for feature in INPUT_STARTS}
         return {**blanks, **text, **prefixed(name, record), TASK_ID: list(self._by_name).index(name)}
 
     def vary_record(self, record: Record, key: int) -> Record:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from bertune.data.features import Record
 from bertune.processors.ranking.candidates import RankExample
-from bertune.processors.text_encoder import TextEncoder, inputs_of, sliding_spans, two_inputs
+from bertune.processors.text_encoder import TextEncoder, inputs_of, joined_inputs, sliding_spans
 
 INFO_FORMAT_VERSION = 1
 
@@ -64,7 +64,7 @@ class PassageCutter:
         passages = []
         for inputs, own in kept:
             info = {**shared, **own, "format_version": INFO_FORMAT_VERSION}
-            text_features = two_inputs(*inputs) if len(inputs) == 2 else inputs[0]
+            text_features = joined_inputs(*inputs) if len(inputs) == 2 else inputs[0]
             passages.append(Passage({**text_features, "label_ids": info["label"]}, info))
         return Cut(passages, is_truncated or len(kept) < len(parts))
 
@@ -93,6 +93,6 @@ def _paired(better: Cut, worse: Cut) -> Cut:
     passages = []
     for number in range(max(len(better.passages), len(worse.passages))):
         first, second = (cut.passages[number % len(cut.passages)] for cut in (better, worse))
-        record = {**two_inputs(first.record, second.record), "label_ids": 1}
+        record = {**joined_inputs(first.record, second.record), "label_ids": 1}
         passages.append(Passage(record, {**first.info, "worse_doc_id": second.info["doc_id"]}))
     return Cut(passages, better.is_truncated or worse.is_truncated)

@@ -63,6 +63,20 @@ def decode_label(labels: LabelSet, windows: Sequence[Window]) -> Prediction:
     return {"label": max(by_label, key=by_label.__getitem__), "probabilities": by_label}
 
 
+def parse_number(value: Any, place: str) -> float:
+    # A decimal comma, unless it could as well be separating thousands.
+    is_decimal_comma = re.fullmatch(r"-?(0,[0-9]+|[0-9]+,([0-9]{1,2}|[0-9]{4,}))", str(value).strip())
+    try:
+        number = float(value.replace(",", ".") if is_decimal_comma else value)
+    except (TypeError, ValueError):
+        number = math.nan
+    if not abs(number) < _MAX_TARGET:
+        raise InputError(
+            f"{place}: the label {excerpt(value)} is not a number like 3.5. Correct it, or remove the row."
+        )
+    return number
+
+
 class SentenceProcessor(Processor):
     """A task with one answer for a whole `InputExample`. With sliding windows, each window is given its label."""
 
@@ -223,17 +237,7 @@ class RegressionProcessor(OneAnswerProcessor):
         return RegressionHead()
 
     def parse_label(self, value: Any, place: str) -> float:
-        # A decimal comma, unless it could as well be separating thousands.
-        is_decimal_comma = re.fullmatch(r"-?(0,[0-9]+|[0-9]+,([0-9]{1,2}|[0-9]{4,}))", str(value).strip())
-        try:
-            number = float(value.replace(",", ".") if is_decimal_comma else value)
-        except (TypeError, ValueError):
-            number = math.nan
-        if not abs(number) < _MAX_TARGET:
-            raise InputError(
-                f"{place}: the label {excerpt(value)} is not a number like 3.5. Correct it, or remove the row."
-            )
-        return number
+        return parse_number(value, place)
 
     def target(self, label: Any) -> float:
         return 0.0 if label is None else (self.parse_label(label, type(self).__name__) - self.offset) / self.scale

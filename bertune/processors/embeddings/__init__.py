@@ -1,0 +1,1 @@
+"""The task that gives a text a vector."""

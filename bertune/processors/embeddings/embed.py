@@ -1,0 +1,141 @@
+"""`embed`: a vector for each text, such that texts which belong together have a high cosine."""
+
+import dataclasses
+import itertools
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bertune.backbones import TransformersHead
+from bertune.backbones.backbone import BARE_KIND
+from bertune.metrics import resampling
+from bertune.metrics.tallies import Tallies
+from bertune.processors.base import Featurized, Head, Prediction, Window
+from bertune.processors.embeddings import similarity
+from bertune.processors.embeddings.pair_files import EmbeddingExample, read_pairs, read_texts
+from bertune.processors.holdout import HoldoutOptions, TrainFilesOptions
+from bertune.processors.inputs import COLUMN_OPTIONS, READING_OPTIONS, Split, TaskInputs, TaskSetup
+from bertune.processors.own_data import OwnDataProcessor, Placed
+from bertune.processors.registry import register
+from bertune.processors.requests import TEXT
+from bertune.processors.text_encoder import TextEncoder, joined_inputs
+from bertune.reports.review import Review, Sample
+from bertune.settings import setting
+
+HEAD_NAME = "embedding"
+
+
+@register("embed")
+class EmbeddingProcessor(OwnDataProcessor):
+    """A training example is one record of all its texts. In other splits each text is a record."""
+
+    class Options(HoldoutOptions):
+        """embed."""
+
+        more_train_files: str | None = TrainFilesOptions.like("more_train_files")
+        negative_column: str | None = setting(None, "The column of a text that does not belong with the first.")
+        normalize_vectors: bool = setting(True, "Scale each vector to length 1.", remembered=True)
+
+    options = READING_OPTIONS | COLUMN_OPTIONS
+    _has_negatives = _has_scores = False
+
+    def prepare(self, setup: TaskSetup) -> None:
+        self._normalizes = setup.settled(self.Options).normalize_vectors
+        # There are no labels to learn, so a model that bertune did not train needs no training file.
+        saved = setup.saved or (None if setup.is_training else self.describe())
+        super().prepare(dataclasses.replace(setup, saved=saved))
+        if setup.is_evaluating and setup.reads_files:
+            self._has_scores = any(x.score is not None for x in itertools.islice(self._dev_examples(), 1))
+
+    def _dev_examples(self) -> Iterator[EmbeddingExample]:
+        path = self.find_file(Split.DEV, self.setup.inputs)
+        return (example for _, example in (self.read_file(path, Split.DEV) if path else ()))
+
+    def describe(self) -> dict[str, Any]:
+        return {"head": HEAD_NAME}
+
+    def notes(self) -> dict[str, Any]:
+        return {**super().notes(), "has_negatives": self._has_negatives, "has_scores": self._has_scores}
+
+    def learn(self, examples: Iterator[Placed]) -> None:
+        self._has_negatives = sum(example.negative is not None for _, example in examples) > 0
+
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        self._has_negatives, self._has_scores = (saved.get(name, False) for name in ("has_negatives", "has_scores"))
+
+    def find_file(self, split: Split, inputs: TaskInputs) -> Path | None:
+        return inputs.find_by_stem(split)
+
+    def read_file(self, path: Path, split: Split) -> Iterator[Placed]:
+        inputs = self.setup.inputs
+        if split is Split.TEST:
+            return read_texts(path, inputs.reading, inputs.columns)
+        return read_pairs(path, inputs, takes_scores=split is Split.DEV)
+
+    def check(self, example: EmbeddingExample, place: str, split: Split) -> EmbeddingExample:
+        example.is_for_training = split is Split.TRAIN
+        return example
+
+    def stratum(self, example: EmbeddingExample) -> Hashable:
+        return None
+
+    def load_example(self, fields: Mapping[str, Any]) -> EmbeddingExample:
+        return EmbeddingExample(**fields)
+
+    def input_fields(self) -> Mapping[str, str]:
+        return {"text": TEXT}
+
+    def example_from(self, fields: Mapping[str, Any], place: str) -> EmbeddingExample:
+        return EmbeddingExample(place, fields["text"])
+
+    def inputs_per_record(self, split: Split) -> int:
+        return 2 + self._has_negatives if split is Split.TRAIN else 1
+
+    def create_head(self) -> Head:
+        from bertune.modeling.heads.embedding_head import EmbeddingHead
+
+        return EmbeddingHead(self._normalizes, similarity.SCALE)
+
+    def transformers_head(self) -> TransformersHead:
+        return TransformersHead(BARE_KIND, normalizes=self._normalizes)
+
+    def featurize(self, examples: Sequence[EmbeddingExample], encoder: TextEncoder) -> Iterator[Featurized]:
+        all_ids = iter(encoder.first_ids([text for example in examples for text in example.texts()]))
+        for example in examples:
+            whole = [next(all_ids) for _ in example.texts()]
+            kept = [encoder.truncate(ids, [])[0] for ids in whole]
+            records: list[Any] = [encoder.join(ids, []) for ids in kept]
+            if example.is_for_training:
+                records = [{**joined_inputs(*records), "num_texts": len(records)}]
+            yield Featurized(records, kept != whole)
+
+    def decode(self, example: EmbeddingExample, windows: Sequence[Window], encoder: TextEncoder) -> Prediction:
+        if example.pair is None:
+            return {"vector": windows[0].outputs["vectors"].astype(float).round(8).tolist()}
+        return self.as_arrays(example, windows, encoder)
+
+    def as_arrays(self, example: EmbeddingExample, windows: Sequence[Window], encoder: TextEncoder) -> Prediction:
+        """`vectors`, [texts, H], which take an eighth of the memory of lists."""
+        return {"vectors": np.stack([window.outputs["vectors"] for window in windows])}
+
+    def metric_names(self) -> Sequence[str]:
+        return similarity.CORRELATION_METRICS if self._has_scores else similarity.RETRIEVAL_METRICS
+
+    def score(self, examples: Sequence[EmbeddingExample], predictions: Sequence[Prediction]) -> dict[str, float]:
+        review = self.report_review(examples, predictions)
+        tallies = Tallies([case.tallies for case in review.cases])
+        return {name: resampling.whole(tallies, review.measures[name]) for name in (*self.metric_names(), "eval_loss")}
+
+    def report_sample(self, example: EmbeddingExample) -> Sample:
+        if example.score is not None:
+            return Sample(example.texts(), gold=f"{example.score:g}")
+        return Sample(example.texts())
+
+    def report_review(self, examples: Sequence[EmbeddingExample], predictions: Sequence[Prediction]) -> Review:
+        vectors = [x["vectors"] / np.linalg.norm(x["vectors"], axis=1, keepdims=True).clip(1e-12) for x in predictions]
+        if self._has_scores:
+            return similarity.correlation(self.report_samples(examples), examples, vectors)
+        shown = [(example.guid, Sample([example.text], gold=example.pair)) for example in examples]
+        return similarity.retrieval(shown, examples, vectors)

@@ -1,0 +1,62 @@
+"""`bertune embed`: a vector for each text of a file."""
+
+import itertools
+import json
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from bertune import storage
+from bertune.data.readers.read_options import ColumnChoice
+from bertune.errors import InputError
+from bertune.pipeline.progress import Progress
+from bertune.processors.embeddings.pair_files import EmbeddingExample, read_texts
+from bertune.runs.run_settings import ModelSettings
+from bertune.runs.task_setup import open_model
+from bertune.runs.tool_settings import EmbedSettings
+from bertune.serving.predictor import Predictor
+
+FORMAT_VERSION = 1
+
+# Texts are sorted by length within a chunk.
+_CHUNK_TEXTS = 4096
+
+_log = logging.getLogger(__name__)
+
+
+def embed_file(settings: EmbedSettings, progress: Progress) -> None:
+    path, columns = storage.fetch(settings.input_file), ColumnChoice(settings.text_column, id_column=settings.id_column)
+
+    def examples() -> Iterator[EmbeddingExample]:
+        return (example for _, example in read_texts(path, settings.reading, columns))
+
+    # All is read once beforehand, so that a bad row is met before the work, and the array's length is known.
+    if not (total := sum(1 for _ in examples())):
+        raise InputError(f"{path}: holds no texts. Check the path.")
+    model = ModelSettings(**{x: getattr(settings, x) for x in ModelSettings.declared if x in settings.declared})
+    task = open_model(model, "embed", {"normalize_vectors": settings.normalize_vectors})
+    predictor, upcoming, done, truncated = Predictor(task, settings.batch_size), examples(), 0, 0
+    is_array = settings.output_file.suffix.lower() == ".npy"
+    progress.start("Embedding", "texts", total)
+    with storage.atomic_path(settings.output_file) as temporary, temporary.open("wb") as file:
+        if is_array:
+            header = {"descr": "<f4", "fortran_order": False, "shape": (total, task.model.config.hidden_size)}
+            np.lib.format.write_array_header_1_0(file, header)
+        while chunk := list(itertools.islice(upcoming, _CHUNK_TEXTS)):
+            answers = predictor.answer(predictor.prepare(x.text for x in chunk), "as_arrays" if is_array else "decode")
+            for number, (example, answer) in enumerate(zip(chunk, answers, strict=True), done + 1):
+                file.write(answer["vectors"].astype("<f4").tobytes() if is_array else _line(example, number, answer))
+            done, truncated = done + len(chunk), truncated + sum("truncated" in answer for answer in answers)
+            progress.advance(len(chunk))
+        if done != total:
+            raise InputError(f"{path}: changed while it was read. Run the command again.")
+    progress.finish()
+    counts = f"{total:,}", settings.output_file, f"{truncated:,}", task.model.encoder.max_seq_length
+    _log.info("Wrote %s vectors to %s, %s of them of texts truncated to %d tokens.", *counts)
+
+
+def _line(example: EmbeddingExample, number: int, answer: dict[str, Any]) -> bytes:
+    row = {"id": number if example.guid is None else example.guid, **answer, "format_version": FORMAT_VERSION}
+    return f"{json.dumps(row)}\n".encode()

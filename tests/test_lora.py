@@ -1,0 +1,66 @@
+"""`--lora_rank` and `--freeze_layers`. benchmarks/transformers_export.py has PEFT itself load the adapters."""
+
+import numpy as np
+import safetensors.numpy
+
+from bertune import Predictor
+from tests import support
+
+TEXTS = ["good film", "the book was very poor"]
+
+
+def trained_names(start, folder):
+    """The variables that have changed or are new. Just those have the optimizer's state."""
+    before, after = support.read_checkpoint(start), support.read_checkpoint(folder / "model.ckpt-4")
+    weights = {name for name in after if "/adam_" not in name and name != "global_step"}
+    changed = {name for name in weights if name not in before or (before[name] != after[name]).any()}
+    assert changed == {name.removesuffix("/adam_m") for name in after if name.endswith("/adam_m")}
+    return changed
+
+
+def test_lora_trains_only_adapters_and_the_head_and_every_export_has_them(bertune, job, tmp_path):
+    run = job["output_dir"]
+    bertune("--do_train", **job, lora_rank=2)
+    layer, pooler = "bert/encoder/layer_0/attention/self", {"bert/pooler/dense/kernel", "bert/pooler/dense/bias"}
+    adapters = {f"{layer}/{part}/lora_{side}" for part in ("query", "value") for side in ("down", "up")}
+    assert trained_names(job["init_checkpoint"], run) == {*adapters, *pooler, "output_weights", "output_bias"}
+    assert "lora_rank was 2 and is now None" in bertune("--do_train", **job, status=2)
+
+    file = support.write_lines(tmp_path / "new.tsv", ["index\tsentence", *(f"0\t{text}" for text in TEXTS)])
+    bertune("--do_predict", output_dir=run, predict_from_file=file)
+    for kind in ("hf", "peft"):
+        bertune(command="export", output_dir=run, export_dir=tmp_path / kind, format=kind)
+    answers = [list(own["probabilities"].values()) for own in Predictor.load(tmp_path / "hf").predict(TEXTS)]
+    np.testing.assert_allclose(answers, support.probabilities(run), atol=1e-5)
+
+    merged = safetensors.numpy.load_file(tmp_path / "hf/model.safetensors")
+    parts = safetensors.numpy.load_file(tmp_path / "peft/adapter_model.safetensors")
+    config, module = (
+        support.read_json(tmp_path / "peft/adapter_config.json"),
+        "bert.encoder.layer.0.attention.self.value",
+    )
+    change = parts[f"base_model.model.{module}.lora_B.weight"] @ parts[f"base_model.model.{module}.lora_A.weight"]
+    first = support.read_checkpoint(job["init_checkpoint"])[f"{layer}/value/kernel"].T
+    assert np.abs(change).max() > 1e-3
+    np.testing.assert_allclose(
+        first + change * config["lora_alpha"] / config["r"], merged[f"{module}.weight"], atol=1e-6
+    )
+    assert config["modules_to_save"] == ["bert.pooler.dense", "classifier"]
+    assert config["base_model_name_or_path"] is None
+
+
+def test_lora_has_a_rate_of_its_own_and_gives_the_same_losses_recomputed(bertune, job, tmp_path):
+    job |= {"lora_rank": 2, "learning_rate": None, "log_every_n_steps": 1}
+    bertune("--do_train", **job)
+    assert support.read_json(job["output_dir"] / "run.json")["settings"]["learning_rate"] == 5e-4
+    bertune("--do_train", "--gradient_checkpointing", "--nopacking", **job | {"output_dir": tmp_path / "again"})
+    np.testing.assert_allclose(support.losses(tmp_path / "again"), support.losses(job["output_dir"]), atol=1e-5)
+
+
+def test_frozen_layers_stay_as_they_were(bertune, job, tmp_path):
+    job["init_checkpoint"] = support.write_model(tmp_path / "two", num_hidden_layers=2)
+    bertune("--do_train", **job, freeze_layers=1)
+    changed = {"/".join(name.split("/")[:3]) for name in trained_names(job["init_checkpoint"], job["output_dir"])}
+    assert changed == {"bert/encoder/layer_1", "bert/pooler/dense", "output_weights", "output_bias"}
+    flags = {"output_dir": job["output_dir"], "export_dir": tmp_path / "peft", "format": "peft"}
+    assert "has no adapters" in bertune(command="export", **flags, status=2)
