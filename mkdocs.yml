@@ -34,6 +34,7 @@ nav:
   - More tasks:
       - questions.md
       - ranking.md
+      - embeddings.md
       - language-models.md
       - multitask.md
   - Larger jobs:

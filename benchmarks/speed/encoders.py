@@ -61,7 +61,7 @@ def families(options, work):
         flags = {"model": model, "steps": options.steps, "learning_rate": ENCODERS[model], "answers": 1}
         if ENCODERS[model] is None:
             measure({"": command(options, "random", model=model, folder=work / model)})
-            flags = {"model": work / model, "steps": min(options.steps, 20)}
+            flags = {"model": work / model, "steps": min(options.steps, 10)}
         found = measure({x: command(options, x, **flags, data_dir=data) for x in ("bertune", "grouped")})
         ours, theirs = found.values()
         line = f"{model}: {ours['train_rate']:.1f} / {theirs['train_rate']:.1f} examples a second"
@@ -96,11 +96,10 @@ def lora_speed(options, _):
 
 
 def lora_accuracy(options, work):
-    """Three epochs of MRPC. Each is a whole command, whose memory includes loading and evaluating."""
+    """Three epochs of MRPC, as in the full fine-tuning of docs/results.md."""
     flags = {"task_name": "MRPC", "data_dir": options.data / "MRPC", "init_checkpoint": MODELS["BERT-base"]}
-    for name, more in {"LoRA": LORA, "full": {"learning_rate": 2e-5}}.items():
-        mib, seconds = bertune("run", "--do_train", "--do_eval", **flags, **more, output_dir=work / name)
-        print(f"{name}: {results(work / name)['eval_accuracy']:.3f}, {mib:.0f} MiB, {seconds:.0f} s", flush=True)
+    _, seconds = bertune("run", "--do_train", "--do_eval", **flags, **LORA, output_dir=work)
+    print(f"LoRA: {results(work)['eval_accuracy']:.3f} in {seconds:.0f} s", flush=True)
 
 
 def vectors(options, work):

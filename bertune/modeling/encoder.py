@@ -41,7 +41,11 @@ class Encoder:
         self.tokens = tokens.in_rows() if in_rows else tokens
         self._network, self._given, self._keys = network, tokens, dropout_keys
         self._kernels = compute.kernels(self.config, self.is_training)
-        self._is_recomputed = compute.gradient_checkpointing and self.is_training
+        # With LoRA, activations are most of the memory. The first layers' are needed last, once the others' are freed.
+        count = len(network.layers)
+        self._recomputed = self.is_training * (
+            count if compute.gradient_checkpointing else count // 3 * bool(lora_rank)
+        )
         self.has_head_transform = network.has("head_dense")
         self._last: tf.Tensor | None = None
         self._windows = tokens = tokens.in_windows(window_length) if window_length else tokens
@@ -136,7 +140,7 @@ class Encoder:
         hidden, weights = self._inputs[-1], self._network.layers[len(self._inputs) - 1]
         if self._network.has("relative_table"):
             weights = weights._replace(relative=tf.cast(self._drop_distances(weights.relative), hidden.dtype))
-        return recomputed(layer, hidden, weights) if self._is_recomputed else layer(hidden, weights)
+        return recomputed(layer, hidden, weights) if len(self._inputs) <= self._recomputed else layer(hidden, weights)
 
     def _drop_distances(self, table: tf.Tensor) -> tf.Tensor:
         """All records of a step share this mask, so it comes from the step, and is the same on every replica."""
