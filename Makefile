@@ -13,17 +13,21 @@ PEER_VENV ?= .venv-peer
 # With an NVIDIA driver, TensorFlow's CUDA libraries are installed too. GPU= leaves them out.
 GPU ?= $(shell nvidia-smi --list-gpus >/dev/null 2>&1 && echo yes)
 
-.PHONY: demo test quick test-oldest lint docs site tpu-env tpu-check bench bench-accelerator accelerator-folder chromium
+.PHONY: demo test test-long quick test-oldest lint docs site tpu-env tpu-check bench bench-accelerator accelerator-folder chromium
 
 demo: $(VENV)/.installed
 	@echo "Fine-tuning BERT-Tiny on examples/reviews, a small model-written sample."
 	$(BIN)/bertune run --flagfile=configs/demo.flags --output_dir=output/demo
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/pytest -n 2 --dist worksteal -m 'not long'
+
+# More variations of what `test` checks, for which CI has no time.
+test-long: $(VENV)/.installed-dev
+	$(BIN)/pytest -n 2 --dist worksteal -m long
 
 quick: $(VENV)/.installed-dev
-	$(BIN)/pytest -n 2 --dist worksteal -m 'not slow'
+	$(BIN)/pytest -n 2 --dist worksteal -m 'not slow and not long'
 
 # The oldest TensorFlow that is supported, which is also the one that TPUs use.
 test-oldest: $(OLDEST_VENV)/.installed

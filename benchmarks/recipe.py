@@ -172,10 +172,10 @@ def compare(data, work, part, names):
         print(f"| {name} | {gap.first:.3f} | {' | '.join(cells)} |", flush=True)
 
 
-def few_shot(data, work, model):
+def few_shot(data, work, model, seeds):
     """Each seed draws its own ten rows of each class. The runs have the machine to themselves."""
     rows, test, scores = read(data, "banking77", True), read(data, "banking77", False), []
-    for seed in (1, 2, 3):
+    for seed in seeds:
         shuffled = random.Random(seed).sample(rows, len(rows))
         train = [
             row
@@ -222,12 +222,13 @@ def main():
     parser.add_argument("--parts", nargs="+", default=["few_shot", "whole", "cut", "windows"])
     parser.add_argument("--sets", nargs="+", choices=TASKS, default=list(TASKS))
     parser.add_argument("--model", default=MINILM, help="for few_shot")
+    parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3], help="for few_shot")
     flags = parser.parse_args()
     for part in flags.parts:
         if part in ("whole", "cut"):
             compare(flags.data, flags.work / part, part, flags.sets)
         elif part == "few_shot":
-            few_shot(flags.data, flags.work / part / Path(flags.model).name, flags.model)
+            few_shot(flags.data, flags.work / part / Path(flags.model).name, flags.model, flags.seeds)
         else:
             windows(flags.data, flags.work / part)
 

@@ -190,3 +190,8 @@ def programs(page, language="python"):
 
 def write_json(path, value):
     path.write_text(json.dumps(value))
+
+
+def long(*values):
+    """A variation that CI has no time for. `make test-long` runs it."""
+    return pytest.param(*values, marks=pytest.mark.long)

@@ -10,7 +10,7 @@ import safetensors.numpy
 from scipy.special import softmax
 
 from bertune import Predictor
-from bertune.backbones import Albert, Deberta, Mpnet
+from bertune.backbones import Albert, Deberta, Electra, ModernBert, Mpnet
 from bertune.processors import TextEncoder
 from bertune.processors.language.token_masking import Masker
 from bertune.tokenization import FullTokenizer
@@ -84,15 +84,35 @@ def test_a_backbone_trains_every_weight_alike_in_any_layout_and_is_exported(bert
     support.assert_close(Predictor.load(tmp_path / "hf").predict(texts), Predictor.load(run, "classify").predict(texts))
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("family", ["deberta", "modernbert"])
-def test_the_new_positions_compile_and_resume_exactly(bertune, job, model, tmp_path):
-    job |= {"init_checkpoint": model, "max_seq_length": 32, "train_batch_size": 4, "save_checkpoints_steps": 2}
-    bertune("--do_train", "--use_xla", **job)
+@pytest.mark.parametrize("family", ["deberta"])
+def test_dropout_that_all_records_share_resumes_exactly(bertune, job, model):
+    job |= {"init_checkpoint": model, "save_checkpoints_steps": 2}
+    bertune("--do_train", **job)
     weights = support.read_checkpoint(job["output_dir"] / "model.ckpt-4")
     for file in job["output_dir"].glob("model.ckpt-4.*"):
         file.unlink()
-    assert "model.ckpt-2." in bertune("--do_train", "--use_xla", **job)
+    assert "model.ckpt-2." in bertune("--do_train", **job)
+    np.testing.assert_equal(support.read_checkpoint(job["output_dir"] / "model.ckpt-4"), weights)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("family", [Electra, Albert, Mpnet, Deberta, ModernBert])
+def test_a_backbone_compiles_in_either_precision_and_resumes_exactly(bertune, job, tmp_path, family):
+    fields = {"backbone": family.name, "num_hidden_layers": 2, "local_attention": 6, "position_buckets": 8}
+    fields |= {"conv_kernel_size": 3, "embedding_size": 8}
+    support.write_json(tmp_path / "config.json", support.small_config().to_dict() | fields)
+    vocab = support.write_lines(tmp_path / "vocab.txt", ["<s>", "</s>", *support.VOCAB[1:-1]])
+    job |= {"init_checkpoint": None, "bert_config_file": tmp_path / "config.json", "vocab_file": vocab}
+    job |= {"save_checkpoints_steps": 2, "log_every_n_steps": 1, "learning_rate": 1e-4}
+    bertune("--do_train", **job | {"output_dir": tmp_path / "plain"})
+    bertune("--do_train", "--use_xla", **job | {"output_dir": tmp_path / "half", "precision": "bfloat16"})
+    bertune("--do_train", "--use_xla", **job)
+    for folder, tolerance in ((job["output_dir"], 1e-4), (tmp_path / "half", 0.05)):
+        assert support.losses(folder) == pytest.approx(support.losses(tmp_path / "plain"), abs=tolerance)
+    weights = support.read_checkpoint(job["output_dir"] / "model.ckpt-4")
+    for file in job["output_dir"].glob("model.ckpt-4.*"):
+        file.unlink()
+    bertune("--do_train", "--use_xla", **job)
     np.testing.assert_equal(support.read_checkpoint(job["output_dir"] / "model.ckpt-4"), weights)
 
 

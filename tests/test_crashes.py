@@ -23,7 +23,7 @@ def damage(path, generator, way):
     path.write_bytes(content[:start] if way == "cut" else content[:start] + zeros + content[start + len(zeros) :])
 
 
-@pytest.mark.parametrize("way", ["cut", "zeros"])
+@pytest.mark.parametrize("way", ["either", support.long("cut"), support.long("zeros")])
 def test_a_run_with_any_one_file_damaged_resumes_the_same_or_names_it(bertune, job, tmp_path, capsys, way):
     job |= {"task_name": "classify", "do_train": True, "do_eval": True, "num_train_steps": 6, "eval_every_n_steps": 2}
     job |= {"log_every_n_steps": 1, "decay_type": "exp", "num_warmup_steps": 0}
@@ -42,7 +42,7 @@ def test_a_run_with_any_one_file_damaged_resumes_the_same_or_names_it(bertune, j
     for name in sorted(x.relative_to(stopped) for x in stopped.rglob("*") if x.is_file() and x.stat().st_size > 1):
         shutil.rmtree(folder)
         shutil.copytree(stopped, folder)
-        damage(folder / name, generator, way)
+        damage(folder / name, generator, generator.choice(["cut", "zeros"]) if way == "either" else way)
         capsys.readouterr()
         if main(["run", *support.as_flags(job)]) == 0:
             np.testing.assert_equal(outcome(), expected, str(name))

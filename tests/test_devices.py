@@ -37,7 +37,6 @@ LAYOUTS = {
     "2 replicas": {"num_cpu_replicas": 2},
     "8 replicas": {"num_cpu_replicas": 8},
     "xla": {"use_xla": True},
-    "xla on 8 replicas": {"use_xla": True, "num_cpu_replicas": 8},
     "accumulation": {"gradient_accumulation_steps": 2},
     "all at once": {"num_cpu_replicas": 2, "use_xla": True, "gradient_accumulation_steps": 2}
     | {"gradient_checkpointing": True},
@@ -51,6 +50,14 @@ def test_every_layout_gives_the_original_losses(bertune, reference, reference_fl
     bertune("--do_train", **flags, learning_rate=1e-3, num_train_epochs=20, log_every_n_steps=1)
     expected = support.read_json(reference / "train_losses.json")
     assert support.losses(flags["output_dir"]) == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.long
+def test_xla_on_eight_replicas_trains_the_same_model(bertune, job, tmp_path):
+    job |= {"num_train_steps": 12, "log_every_n_steps": 1}
+    bertune("--do_train", **job)
+    bertune("--do_train", "--use_xla", **job | {"output_dir": tmp_path / "eight", "num_cpu_replicas": 8})
+    assert support.losses(tmp_path / "eight") == pytest.approx(support.losses(job["output_dir"]), abs=1e-4)
 
 
 @pytest.mark.slow
@@ -68,7 +75,7 @@ def test_with_dropout_on_every_layout_trains_the_same_model(bertune, job, tmp_pa
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("rows", [1, 7, 13])
+@pytest.mark.parametrize("rows", [support.long(1), 7, support.long(13)])
 def test_rows_order_and_metrics_are_the_same_on_any_replicas(bertune, trained, tmp_path, rows):
     file = support.write_labelled(tmp_path / "rows.tsv", support.sentences(rows, 5))
     folder, outcomes = trained["output_dir"], []
@@ -122,7 +129,7 @@ def many_shapes(monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("picker", ["host", "device"])
+@pytest.mark.parametrize("picker", [support.long("host"), "device"])
 def test_several_shapes_in_a_loop_train_the_same_model(bertune, job, tmp_path, monkeypatch, many_shapes, picker):
     job |= {"num_train_steps": 23, "iterations_per_loop": 4, "save_checkpoints_steps": 10, "log_every_n_steps": 1}
     job |= {"train_batch_size": 16, "num_cpu_replicas": 2}
@@ -145,6 +152,7 @@ def test_several_shapes_in_a_loop_train_the_same_model(bertune, job, tmp_path, m
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_ten_evaluations_compile_each_shape_once_and_see_new_weights(job, tmp_path):
     job |= {"num_train_steps": 10, "eval_every_n_steps": 1, "do_train": True, "do_eval": True, "use_xla": True}
     command = [sys.executable, "-m", "bertune", "run", "--num_cpu_replicas=2", *support.as_flags(job)]

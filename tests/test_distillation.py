@@ -16,7 +16,12 @@ def write_unlabelled(path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("task", "metric"), [("classify", "eval_accuracy"), ("regress", "eval_pearson"), ("multilabel", "eval_micro_f1")]
+    ("task", "metric"),
+    [
+        ("classify", "eval_accuracy"),
+        support.long("regress", "eval_pearson"),
+        support.long("multilabel", "eval_micro_f1"),
+    ],
 )
 def test_a_student_with_another_vocabulary_learns_from_the_teacher_alone(bertune, job, tmp_path, task, metric):
     job |= {"task_name": task, "data_dir": write_task(task, tmp_path / "task"), "train_batch_size": 32}

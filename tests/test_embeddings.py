@@ -34,11 +34,17 @@ def test_the_loss_and_its_gradient_are_those_of_a_softmax_over_the_batch():
 
 
 @pytest.mark.slow
-def test_negatives_come_from_the_whole_step_however_it_is_shared(bertune, job, tmp_path):
+@pytest.mark.parametrize("use_xla", [False, support.long(True)])
+def test_negatives_come_from_the_whole_step_however_it_is_shared(bertune, job, tmp_path, use_xla):
     job |= {"task_name": "embed", "data_dir": None, "log_every_n_steps": 1}
     job["train_file"] = write_table(tmp_path / "triples.csv", "Anchor,Positive,Negative", TRIPLES)
     bertune("--do_train", **job)
-    parts = {"num_cpu_replicas": 2, "gradient_accumulation_steps": 2, "use_xla": True, "output_dir": tmp_path / "parts"}
+    parts = {
+        "num_cpu_replicas": 2,
+        "gradient_accumulation_steps": 2,
+        "use_xla": use_xla,
+        "output_dir": tmp_path / "parts",
+    }
     bertune("--do_train", **job | parts)
     assert support.losses(tmp_path / "parts") == pytest.approx(support.losses(job["output_dir"]), abs=1e-4)
 

@@ -13,6 +13,9 @@ LANGUAGE_METRICS = {"lm": "eval_accuracy", "mlm": "masked_lm_accuracy", "pretrai
 # These differ from `sst-2` or `classify` only in the files that they read, and in their metrics.
 SAME_HEAD = ("ax", "cola", "mnli", "mnli-mm", "mrpc", "qnli", "qqp", "rte", "wnli", "xnli", "tag", "alimama")
 
+# These have the heads of `classify`, `regress`, `multilabel` and `phrase`.
+LIKE_OTHERS = ("sst-2", "sts-b", "multitag", "intent", "all-phrase", "seg-phrase")
+
 
 @pytest.mark.parametrize("task_name", SAME_HEAD)
 def test_a_classifier_scores_and_writes_the_answers_of_a_perfect_model(tmp_path, task_name):
@@ -36,7 +39,9 @@ def test_a_classifier_scores_and_writes_the_answers_of_a_perfect_model(tmp_path,
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("task", [name for name in task_names() if name not in SAME_HEAD])
+@pytest.mark.parametrize(
+    "task", [support.long(x) if x in LIKE_OTHERS else x for x in task_names() if x not in SAME_HEAD]
+)
 def test_a_task_learns_resumes_reloads_serves_and_ignores_batching(bertune, job, saved_models, tmp_path, task):
     data, folder = write_task(task, tmp_path / "task"), job["output_dir"]
     job |= {"task_name": task, "data_dir": data, "num_train_steps": STEPS, "learning_rate": 2e-3}
@@ -75,6 +80,7 @@ def test_a_task_learns_resumes_reloads_serves_and_ignores_batching(bertune, job,
 @pytest.mark.parametrize(
     ("task", "flags"), [("openqa", {"loss_type": "hard-em", "tau": 1}), ("rank", {"loss_type": "pairwise"})]
 )
+@pytest.mark.long
 def test_span_and_two_input_heads_compile_and_run_on_replicas(bertune, job, tmp_path, task, flags):
     job |= {"task_name": task, "data_dir": write_task(task, tmp_path / "task"), "log_every_n_steps": 1, **flags}
     bertune("--do_train", **job)

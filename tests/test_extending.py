@@ -87,6 +87,7 @@ def test_a_task_of_nine_methods_with_its_own_head_learns_and_is_exported(bertune
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_such_a_task_writes_records_in_other_processes(bertune, job, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     write_splits(job, ["1\tgood film", "4\tbad film"])
@@ -117,6 +118,7 @@ def test_a_backbone_loads_published_weights_trains_and_is_exported(bertune, job,
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_stored_runs_still_open_after_a_setting_and_a_config_field_are_added(tmp_path):
     """In a copy of the package, each gets the one line of the page."""
     package = shutil.copytree(support.REPOSITORY / "bertune", tmp_path / "bertune")

@@ -63,7 +63,7 @@ def test_ten_kills_change_no_bit(bertune, start, long_job):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize("number", [signal.SIGTERM, support.long(signal.SIGINT)])
 def test_a_signal_saves_first_and_shifts_no_evaluation(bertune, start, long_job, number):
     long_job |= {"do_eval": True, "save_checkpoints_steps": 200, "throttle_secs": 0}
     folder, run = long_job["output_dir"], start(long_job)

@@ -116,7 +116,7 @@ def test_adafactor_is_grovers():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("task", "flags"), [("lm", {"optimizer": "adafactor"}), ("mlm", {"max_predictions_per_seq": 2})]
+    ("task", "flags"), [("lm", {"optimizer": "adafactor"}), support.long("mlm", {"max_predictions_per_seq": 2})]
 )
 def test_the_loss_is_a_mean_over_tokens_however_the_batch_is_shared(bertune, job, tmp_path, task, flags):
     texts = [" ".join([text] * (1 + number % 3)) for number, (text, _) in enumerate(support.sentences(30, 1))]
@@ -229,7 +229,8 @@ def test_grovers_fields_are_trained_on_and_prompt_for_one_another(bertune, job, 
     bertune(command="prepare-data", input_fn=news, init_checkpoint=model, base_fn=tmp_path / "n_")
     stream = spelled(stream_of(tmp_path / "n_train0000.tfrecord"))
     assert [stream.count(marked(*field)) for field in fields.items()] == [9] * 4
-    assert "<|endoftitle|><|beginarticle|>" in stream and "<|endofarticle|><|begintitle|>" in stream
+    order = re.findall(r"<\|begin(title|article)\|>", stream)
+    assert set(zip(order[::2], order[1::2], strict=True)) == {("title", "article"), ("article", "title")}
 
     job |= {"task_name": "lm", "data_dir": None, "train_file": news, "init_checkpoint": model, "max_seq_length": 64}
     bertune("--do_train", **job)

@@ -181,6 +181,7 @@ def test_a_wrong_mixture_is_refused(bertune, glue, tmp_path, flags, expected):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_trials_killed_in_the_second_resume_there_with_the_same_results(bertune, start, job, tmp_path):
     job |= {"task_name": "classify", "data_dir": None, "train_file": job["data_dir"] / "train.tsv", "num_trials": 3}
     job |= {"do_train": True, "do_eval": True, "num_train_steps": 60, "save_checkpoints_steps": 20}

@@ -131,7 +131,7 @@ def praise_job(tmp_path, monkeypatch):
     sys.modules.pop("praise_task", None)
 
 
-@pytest.mark.parametrize("layout", ["--packing", "--nopacking", "--use_xla"])
+@pytest.mark.parametrize("layout", ["--packing", "--nopacking", support.long("--use_xla")])
 @pytest.mark.slow
 def test_a_users_own_head_gives_the_releases_numbers_in_every_layout(bertune, praise_job, layout):
     bertune("--do_train", "--do_predict", layout, **praise_job)

@@ -32,7 +32,7 @@ PAIR = ("Café owners in İzmir didn't like it.", "他住在北京 🙂 now")
     ("model", "seam", "values"),
     [
         (ROBERTA, [24, 4, 2, 2, 46890], [-0.00857, -0.07559, 0.18743]),
-        (XLM, [442, 5, 2, 2, 47437], [-0.05404, -0.04555, -0.00603]),
+        support.long(XLM, [442, 5, 2, 2, 47437], [-0.05404, -0.04555, -0.00603]),
     ],
 )
 def test_a_roberta_has_the_tokens_and_vectors_of_transformers(model, seam, values):

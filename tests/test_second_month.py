@@ -117,7 +117,7 @@ def test_a_tagger_keeps_its_tags_too(bertune, own, tmp_path):
     np.testing.assert_array_equal(now["output_weights"][:, [0, 3, 4, 5, 6]], old["output_weights"])
 
 
-@pytest.mark.parametrize("is_of_the_release", [False, True])
+@pytest.mark.parametrize("is_of_the_release", [False, support.long(True)])
 def test_a_row_stays_on_its_side_from_model_to_model(bertune, own, tmp_path, is_of_the_release):
     bertune("--do_train", "--do_eval", **own)
     if is_of_the_release:

@@ -177,8 +177,8 @@ def _transformers_head(model: _Model) -> TransformersHead:
         raise InputError(f"Transformers has no class for this model's head ({kind}). Use another --format.")
     if model.task.model.encoder.pooled_windows:
         raise InputError(
-            "Transformers' classifiers read one window, and this model pools several. "
-            "Use another --format, or train without --pooled_windows."
+            "Transformers' classifiers read the first token of one window, and this model pools several. "
+            "Use another --format, or train with --pooling=cls and without --pooled_windows."
         )
     return head
 

@@ -43,9 +43,8 @@ class Encoder:
         self._kernels = compute.kernels(self.config, self.is_training)
         # With LoRA, activations are most of the memory. The first layers' are needed last, once the others' are freed.
         count = len(network.layers)
-        self._recomputed = self.is_training * (
-            count if compute.gradient_checkpointing else count // 3 * bool(lora_rank)
-        )
+        wanted = count if compute.gradient_checkpointing else count // 3 if lora_rank else 0
+        self._recomputed = wanted if self.is_training else 0
         self.has_head_transform = network.has("head_dense")
         self._last: tf.Tensor | None = None
         self._windows = tokens = tokens.in_windows(window_length) if window_length else tokens
