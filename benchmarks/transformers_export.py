@@ -49,12 +49,15 @@ def peer(folder: str, task: str, texts: str, ids: str, base: str) -> dict:
 
         start = getattr(transformers, name).from_pretrained(base, config=model.config, ignore_mismatched_sizes=True)
         model, name = peft.PeftModel.from_pretrained(start, Path(folder).with_name("peft")), f"PEFT on {name}"
+        # PEFT's own wrapper for questions does not pass the segment ids on.
+        model = model.get_base_model()
     inputs = transformers.AutoTokenizer.from_pretrained(folder)(*json.loads(texts), return_tensors="pt")
     if task == "lm":
         # bertune reads a document after an end token.
         inputs = {"input_ids": torch.tensor([[model.config.bos_token_id, *inputs["input_ids"][0]]])}
     tokens = inputs["input_ids"][0].tolist()
-    inputs = {**inputs, "input_ids": torch.tensor([json.loads(ids)])}
+    # A tagger tokenizes word by word, which only with WordPiece gives the tokens of the running text.
+    inputs = {**({} if task == "tagging" else inputs), "input_ids": torch.tensor([json.loads(ids)])}
     found = model.eval()(**inputs)
     if task == "embed":
         found.logits = torch.nn.functional.normalize(found.last_hidden_state.mean(1))
@@ -99,7 +102,8 @@ def compare(ask: Callable, folder: Path, task: str, model: str, *more: str) -> f
 
     is_read = np.array(record.get("is_target", 1), bool)
     unmasked = np.where(is_read, record["target_ids"], record["input_ids"]) if task == "mlm" else record["input_ids"]
-    assert theirs["ids"] == list(unmasked) and not theirs["missing"], theirs
+    assert theirs["ids"] == list(unmasked) or (task == "tagging" and model != TINY), theirs
+    assert not theirs["missing"], theirs
     names = ("probabilities", "token_probabilities", "start_logits", "logits", "predicted_probabilities", "vectors")
     ours = next((outputs[name] for name in names if name in outputs), None)
     ours = [predictor.answer([prepared])[0]["value"]] if ours is None else ours[: len(theirs["values"])]
