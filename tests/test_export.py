@@ -91,3 +91,14 @@ def test_a_ranker_of_two_inputs_is_served_like_any_other(bertune, job, saved_mod
     flags = {"task_name": "rank", "data_dir": data, "knowledge_run_file": data / "run.txt", "max_passages": 1}
     bertune("--do_train", "--do_predict", **job | flags)
     serving.check_every_way_of_serving(bertune, saved_models, job["output_dir"])
+
+
+@pytest.mark.slow
+def test_a_ranker_of_two_inputs_answers_in_a_mixture_as_it_does_alone(bertune, job, tmp_path):
+    data = {task: write_task(task, tmp_path / "tasks" / task) for task in ("tagging", "rank")}
+    job |= {"task_name": "tagging,rank", "data_dir": tmp_path / "tasks", "max_passages": 1}
+    bertune("--do_train", **job, knowledge_run_file=data["rank"] / "run.txt")
+    together = Predictor.load(job["output_dir"])
+    for task, given in {"tagging": TEXTS, "rank": [("the film", text, ["good book"]) for text in TEXTS]}.items():
+        support.assert_close(together.predict(given, task), Predictor.load(job["output_dir"], task).predict(given))
+    assert "Export each of them" in export(bertune, job["output_dir"], tmp_path / "x", "saved_model", status=2)

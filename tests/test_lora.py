@@ -5,6 +5,7 @@ import safetensors.numpy
 
 from bertune import Predictor
 from tests import support
+from tests.task_data import write_task
 
 TEXTS = ["good film", "the book was very poor"]
 
@@ -64,3 +65,8 @@ def test_frozen_layers_stay_as_they_were(bertune, job, tmp_path):
     assert changed == {"bert/encoder/layer_1", "bert/pooler/dense", "output_weights", "output_bias"}
     flags = {"output_dir": job["output_dir"], "export_dir": tmp_path / "peft", "format": "peft"}
     assert "has no adapters" in bertune(command="export", **flags, status=2)
+
+
+def test_freezing_all_of_a_model_without_a_head_is_refused(bertune, job, tmp_path):
+    job |= {"task_name": "embed", "data_dir": write_task("embed", tmp_path / "task")}
+    assert "all its layers are frozen" in bertune("--do_train", **job, freeze_layers=1, status=2)

@@ -10,6 +10,7 @@ import tensorflow as tf
 from bertune import graph_keys
 from bertune.backbones import Backbone, Bert
 from bertune.backbones.backbone import TOP_PARTS
+from bertune.errors import InputError
 from bertune.modeling.ops import is_adapter, outside_task_scope
 from bertune.modeling.optimizers import adafactor, fused_update
 from bertune.modeling.optimizers.loss_scaling import LossScale
@@ -109,6 +110,8 @@ def create_optimizer(
     factor = scale.value() if scale else None
     pairs = zip(tf.gradients(loss, variables, grad_ys=factor), variables, strict=True)
     trained = [(gradient, variable) for gradient, variable in pairs if gradient is not None]
+    if not trained and rule.freeze_layers is not None:
+        raise InputError("This task has no head to train, and all its layers are frozen. Lower --freeze_layers.")
     if not trained:
         raise ValueError("The loss depends on no trainable variable.")
     gradients = [tf.identity(_dense(*pair) / factor if scale else _dense(*pair)) for pair in trained]
