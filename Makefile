@@ -92,7 +92,7 @@ $(VENV)/.installed-bench: pyproject.toml | $(BIN)/python
 
 $(PEER_VENV)/.installed:
 	$(PYTHON) -m venv $(PEER_VENV)
-	$(call install,$(PEER_VENV)) torch==2.13.0 transformers==5.27.1 accelerate peft sentence-transformers
+	$(call install,$(PEER_VENV)) torch==2.13.0 transformers==5.27.1 accelerate peft sentence-transformers onnx onnxruntime
 	touch $@
 
 $(BIN)/python:

@@ -35,9 +35,10 @@ def saved_model_process():
 
 
 @contextlib.contextmanager
-def running(predictor, **limits):
+def running(predictor, api_key=None, **limits):
     """Yields the port of a server in this process."""
-    server = uvicorn.Server(uvicorn.Config(create_app(predictor, ServeLimits(**limits)), log_config=None, ws="none"))
+    app = create_app(predictor, ServeLimits(**limits), api_key=api_key)
+    server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none"))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
@@ -58,6 +59,14 @@ def post(port, route, body, headers=None, connection=None):
         connection.request("POST", route, content, {"Content-Type": "application/json", **(headers or {})})
         reply = connection.getresponse()
         return reply.status, json.loads(reply.read())
+
+
+def get(port, route, headers=None):
+    """The status and the text of the reply."""
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+        connection.request("GET", route, headers=headers or {})
+        reply = connection.getresponse()
+        return reply.status, reply.read().decode()
 
 
 def raw_inputs(folder, fields):
@@ -104,9 +113,18 @@ def check_every_way_of_serving(bertune, saved_models, folder):
     with running(predictor) as port:
         support.assert_close(comparable(post(port, "/predict", {"inputs": inputs})[1]["predictions"]), expected)
 
+    bertune(command="export", output_dir=folder, export_dir=folder.with_name("onnx"), format="onnx", max_loss=0.01)
+    light = Predictor.load(folder.with_name("onnx"))
+    support.assert_close(comparable(light.predict(inputs)), expected)
+    support.assert_close([light.predict(x) for x in odd], predictor.predict(odd))
+
     bertune(command="export", output_dir=folder, export_dir=folder.with_name("saved_model"))
     prepared, task = predictor.prepare(inputs), predictor._task
     outputs = saved_models(folder.with_name("saved_model"), padded_inputs([x for own in prepared for x in own.records]))
+    if task.tasks.describe()["head"] in ("classification", "regression", "multilabel", "embedding"):
+        texts = {name: [x[name] or "" for x in inputs] for name in predictor.fields[None]}
+        for name, values in saved_models(folder.with_name("saved_model"), texts, "text").items():
+            np.testing.assert_allclose(values, outputs[name], atol=1e-5)
     if "value" in outputs:
         support.assert_close(outputs["value"].tolist(), [own["value"] for own in expected])
         return

@@ -80,8 +80,11 @@ def test_a_backbone_trains_every_weight_alike_in_any_layout_and_is_exported(bert
     for name in (name for name in exported if not re.search("classifier|position_embeddings", name)):
         np.testing.assert_allclose(exported[name], published[name], atol=3e-3)
     (tmp_path / "hf/bertune.json").unlink()
-    texts = [case["text"] for case in cases_of(model)[:2]]
-    support.assert_close(Predictor.load(tmp_path / "hf").predict(texts), Predictor.load(run, "classify").predict(texts))
+    texts = [case["text"] for case in cases_of(model)]
+    expected = Predictor.load(run, "classify").predict(texts)
+    support.assert_close(Predictor.load(tmp_path / "hf").predict(texts), expected)
+    bertune(command="export", output_dir=run, export_dir=tmp_path / "onnx", format="onnx", task_name="classify")
+    support.assert_close(Predictor.load(tmp_path / "onnx").predict(texts), expected)
 
 
 @pytest.mark.parametrize("family", ["deberta"])

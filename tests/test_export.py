@@ -1,10 +1,17 @@
 """`bertune export`. benchmarks/transformers_export.py has Transformers itself load the `hf` format."""
 
+import huggingface_hub
+import hypothesis
 import numpy as np
 import pytest
 import safetensors.numpy
+import tensorflow as tf
+from hypothesis import strategies as st
 
 from bertune import Predictor
+from bertune.exporting.text_inputs import TextInputs
+from bertune.processors import TextEncoder
+from bertune.tokenization import FullTokenizer
 from tests import serving, support
 from tests.task_data import write_task
 from tests.test_published_models import small_roberta  # noqa: F401
@@ -28,6 +35,39 @@ def test_an_export_is_whole_in_itself(bertune, trained, tmp_path, kind):
     )
     assert {path.name for path in moved.rglob("*.txt")} == {"vocab.txt", "labels.txt"}
     assert not [path for path in moved.rglob("*.json") if str(tmp_path.parent) in path.read_text()]
+
+
+@pytest.mark.parametrize(("lower_case", "truncation"), [(True, "both"), (False, "head"), support.long(True, "tail")])
+def test_a_saved_model_tokenizes_as_training_does(lower_case, truncation):
+    tokenizer = FullTokenizer(huggingface_hub.hf_hub_download(support.TINY, "vocab.txt"), lower_case)
+    encoder = TextEncoder(tokenizer, 40, truncation=truncation)
+    from_text = tf.function(
+        TextInputs(encoder), input_signature=[tf.TensorSpec([None], tf.string)] * 2, autograph=False
+    )
+    words = [
+        "unaffable",
+        "Café İzmir",
+        "ΟΔΥΣΣΕΥΣ.",
+        "ΑΣ'Α",
+        "한국어",
+        "他\uf900",
+        "[SEP]",
+        "a" * 201,
+        "x\u200by\0",
+        "the " * 25,
+    ]
+    parts = st.sampled_from(words) | st.text(st.characters(codec="utf-8"), max_size=4) | st.sampled_from(" \t\u3000")
+    texts = st.lists(parts, max_size=8).map("".join)
+
+    @hypothesis.given(st.lists(st.tuples(texts, texts), min_size=1, max_size=4))
+    def check(pairs):
+        found = {name: x.numpy() for name, x in from_text(*map(tf.constant, zip(*pairs, strict=True))).items()}
+        for number, pair in enumerate(pairs):
+            is_real = found["input_mask"][number] > 0
+            own = {name: found[name][number][is_real].tolist() for name in ("input_ids", "segment_ids")}
+            assert own == encoder.join(*encoder.truncate(*tokenizer.batch_ids(pair)))
+
+    check()
 
 
 @pytest.mark.slow

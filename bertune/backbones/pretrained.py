@@ -10,6 +10,9 @@ from bertune import storage
 from bertune.errors import InputError, listing
 
 _SAFETENSORS = ("model.safetensors", "model.safetensors.index.json")
+ONNX_FILE = "model.onnx"
+# The part of a run's `run.json` that goes with an export.
+EXPORT_FILE = "bertune.json"
 SENTENCE_PIECE_FILES = ("spm.model", "spiece.model", "30k-clean.model")
 _HUB_FILES = (
     *SENTENCE_PIECE_FILES,
@@ -33,13 +36,17 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Pretrained:
-    """`weights` is a TF1 checkpoint's prefix, a safetensors file, or the JSON index of several."""
+    """`weights` is a TF1 checkpoint's prefix, a safetensors file, the JSON index of several, or our ONNX file."""
 
     weights: Path
 
     @property
     def is_safetensors(self) -> bool:
         return self.weights.name.endswith((".safetensors", ".safetensors.index.json"))
+
+    @property
+    def is_onnx(self) -> bool:
+        return self.weights.name == ONNX_FILE
 
     def beside(self, *names: str) -> Path | None:
         """The first of these files that lies in the weights' folder."""
@@ -71,6 +78,14 @@ class Pretrained:
             raise InputError(f"{error.filename}: cannot be read ({error.strerror}). Fetch the model again.") from None
 
 
+def is_onnx_export(name: storage.PathLike) -> bool:
+    """Another program's ONNX file has no `bertune.json` to say what it takes and gives."""
+    path = storage.local_path(name)
+    folder = storage.fetch(path.parent) if path.name == ONNX_FILE else path
+    is_ours = (folder / EXPORT_FILE).is_file() and not (folder / _SAFETENSORS[0]).exists()
+    return is_ours and (folder / ONNX_FILE).is_file()
+
+
 def find_pretrained(name: storage.PathLike) -> Pretrained:
     """Looks on disk first, then on the Hugging Face hub."""
     path = storage.local_path(name)
@@ -78,6 +93,8 @@ def find_pretrained(name: storage.PathLike) -> Pretrained:
     storage.fetch_parts(prefix)
     if Path(f"{prefix}.index").is_file():
         return Pretrained(prefix)
+    if is_onnx_export(path):
+        return Pretrained(path / ONNX_FILE if path.is_dir() else path)
     if path.is_dir():
         return _in_folder(path)
     if path.is_file():

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from bertune import __version__, storage, tpu_runtime
+from bertune.backbones.pretrained import is_onnx_export
 from bertune.cli import bam_settings, console, run_flags, tf1_flags
 from bertune.cli.flag_parsing import FlagSet, as_typed, refuse_strays
 from bertune.errors import InputError, RunError, did_you_mean
@@ -55,7 +56,7 @@ class Command:
         settings.check()
         if tpu := getattr(settings, "tpu", None):
             tpu_runtime.prepare_environment(is_local=tpu == tpu_runtime.LOCAL)
-        if self.settings_class not in (tool_settings.ReportSettings, tool_settings.InspectSettings):
+        if self._needs_tensorflow(settings):
             console.start_tensorflow(
                 getattr(settings.run if isinstance(settings, tool_settings.TuneSettings) else settings, "devices", None)
             )
@@ -63,6 +64,15 @@ class Command:
         with console.logs_and_progress() as progress:
             results = action(settings, progress)
         console.print_results(results or {})
+
+    def _needs_tensorflow(self, settings: Any) -> bool:
+        if isinstance(settings, RunSettings):
+            return not settings.names_onnx()
+        if isinstance(settings, tool_settings.ServeSettings):
+            return not is_onnx_export(settings.output_dir)
+        if isinstance(settings, tool_settings.EmbedSettings):
+            return not is_onnx_export(settings.init_checkpoint)
+        return not isinstance(settings, tool_settings.ReportSettings | tool_settings.InspectSettings)
 
 
 def _report_settings(arguments: Sequence[str]) -> tool_settings.ReportSettings:
@@ -139,8 +149,8 @@ COMMANDS = {
         parse=_report_settings,
     ),
     "export": Command(
-        "write a SavedModel, a Hugging Face folder, a TF1 checkpoint or LoRA's adapters",
-        "--output_dir=RUN --export_dir=DIR --format=saved_model|hf|tf1|peft",
+        "write a SavedModel, ONNX, a Hugging Face folder, a TF1 checkpoint or LoRA's adapters",
+        "--output_dir=RUN --export_dir=DIR --format=saved_model|onnx|hf|tf1|peft",
         tool_settings.ExportSettings,
         "exporting.formats:export",
         bare="output_dir",

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import importlib.util
 import io
 import logging
 import os
@@ -13,6 +14,7 @@ from tqdm import tqdm
 
 from bertune import native_logs, storage, tf_internals, tpu_runtime
 from bertune.cli import cpu_tuning
+from bertune.errors import InputError
 from bertune.pipeline.progress import Progress
 from bertune.runs.run_settings import DeviceSettings
 
@@ -24,6 +26,11 @@ def start_tensorflow(devices: DeviceSettings | None = None) -> None:
     """Prepares the process for TensorFlow, and then imports it."""
     if devices and devices.use_tpu:
         tpu_runtime.prepare_environment(is_local=devices.tpu_address == tpu_runtime.LOCAL)
+    if "tensorflow" not in sys.modules and importlib.util.find_spec("tensorflow") is None:
+        raise InputError(
+            "This needs TensorFlow, and an install for serving opens only a folder of `bertune export --format=onnx`. "
+            "Check the path, or in bertune's folder run: pip install ."
+        )
     cpu_tuning.apply()
     import_tensorflow_quietly()
 

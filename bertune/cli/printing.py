@@ -26,6 +26,11 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 def run(settings: RunSettings, progress: Progress) -> dict[str, Any]:
     """Returns the results, which are printed once the progress bars are gone."""
+    if settings.names_onnx():
+        from bertune.serving.file_predictions import predict_files
+
+        predict_files(settings, progress)
+        return {}
     from bertune.estimator.engine.workers import watching_tpu
     from bertune.pipeline.run import run
 

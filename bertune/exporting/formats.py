@@ -1,5 +1,6 @@
 """`bertune export`. A whole model has a `bertune.json`, and so serves as an `--init_checkpoint` or a `Predictor`."""
 
+import functools
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,25 +12,35 @@ import tensorflow as tf
 
 from bertune import storage
 from bertune.backbones import TransformersHead
+from bertune.backbones.pretrained import ONNX_FILE
+from bertune.data.features import INPUT_STARTS, TEXT_FEATURES, Feature
 from bertune.errors import InputError, RunError, listing
+from bertune.estimator.engine.model_graph import ModelGraph
 from bertune.estimator.engine.saved_model_writer import DEFAULT_SIGNATURE, Signature, write_saved_model
+from bertune.exporting import dev_check
 from bertune.exporting.peft_folder import write_peft_folder
+from bertune.exporting.text_inputs import takes_raw_text, text_signature
 from bertune.exporting.transformers_folder import write_transformers_folder
+from bertune.modeling.compute import Runtime
 from bertune.modeling.ops import TASK_SCOPE, outside_task_scope
 from bertune.modeling.weight_loading import read_weights
 from bertune.pipeline.model_fn import load_graph
 from bertune.pipeline.progress import Progress
 from bertune.processors import Split
 from bertune.processors.multitask.members import Member
+from bertune.processors.registry import is_dotted_path
 from bertune.processors.text_encoder import LENGTH_SETTINGS
 from bertune.runs.run_settings import ModelSettings
 from bertune.runs.saved_run import EXPORT_FILE, SavedRun, write_run
 from bertune.runs.task_setup import ReadyTask, open_model
 from bertune.runs.tool_settings import ExportSettings
+from bertune.serving.predictor import Predictor
 from bertune.serving.tensorflow_runner import TensorFlowRunner
 from bertune.storage.checkpoint_files import EXTRA_ASSETS
 
 _KEPT_FLAGS = ("task_name", "do_lower_case", *LENGTH_SETTINGS)
+
+_TEXT_INPUTS = ("input_ids", "input_mask", "segment_ids")
 
 _log = logging.getLogger(__name__)
 
@@ -72,14 +83,20 @@ def export(settings: ExportSettings, _: Progress) -> None:
         raise InputError(f"{target}: is not empty, and is left as it is. Give a new --export_dir.")
     checkpoint = run.checkpoint(settings.use_best_checkpoint)
     task = open_model(ModelSettings(str(checkpoint), backbone=settings.backbone), settings.task_name)
-    write = {"saved_model": _saved_model, "hf": _transformers, "tf1": _checkpoint, "peft": _adapters}[settings.format]
-    if not TensorFlowRunner(task).gives_numbers():
+    runner = TensorFlowRunner(task)
+    if not runner.gives_numbers():
         raise InputError(
             f"{checkpoint}: its outputs are NaN, since training diverged. Train with a lower learning rate."
         )
     try:
         with storage.atomic_folder(target) as folder:
-            write(_view(task, run), folder)
+            model = _view(task, run)
+            if settings.format == "onnx":
+                _onnx(model, folder, settings, Predictor(task, runner=runner))
+            else:
+                # It holds a copy of the weights.
+                del runner
+                _WRITERS[settings.format](model, folder)
     except (tf.errors.OpError, safetensors.SafetensorError) as error:
         reason = " ".join(str(getattr(error, "message", error)).split()).partition(" [Op:")[0].rpartition("; ")[2]
         raise RunError(
@@ -125,18 +142,57 @@ def _checkpoint(model: _Model, folder: Path) -> None:
     model.write_facts(folder, "tf1")
 
 
+def _traced(model: _Model, text: Sequence[str], runtime: Runtime, more: Sequence[Feature] = ()) -> ModelGraph:
+    """For padded rows of any number and width."""
+    specs = dict.fromkeys(text, tf.TensorSpec([None, None], tf.int32))
+    for x in (*more, *model.task.tasks.create_head().input_features):
+        specs[x.name] = tf.TensorSpec([None, None] if x.per_token else [None, *x.shape], x.dtype)
+    return load_graph(model.task, specs, runtime)
+
+
+def _outputs(graph: ModelGraph, member: Member) -> dict[str, Any]:
+    outputs = member.own(graph.spec.predictions)
+    return {name: x for name, x in outputs.items() if name not in ("loss", "loss_weight", "is_real_example")}
+
+
+def _onnx(model: _Model, folder: Path, settings: ExportSettings, original: Predictor) -> None:
+    try:
+        from bertune.exporting import onnx_graph
+    except ImportError as error:
+        raise InputError(f"--format=onnx needs {error.name}. In bertune's folder, run: pip install '.[onnx]'") from None
+    member = _only_member(model, "An ONNX export")
+    examples = dev_check.dev_examples(settings, model.run, model.task)
+    starts = INPUT_STARTS[: member.task.inputs_per_record(Split.TEST) - 1]
+    graph = _traced(model, _TEXT_INPUTS, Runtime.ONNX, starts)
+    shared = {name: graph.features[name] for name in (*_TEXT_INPUTS, *(x.name for x in starts))}
+    onnx_graph.write_graph(graph, shared | member.own(graph.features), _outputs(graph, member), folder / ONNX_FILE)
+    if settings.quantize:
+        onnx_graph.quantize(folder / ONNX_FILE)
+    features = [vars(x) for x in (*TEXT_FEATURES, *starts, *member.create_head().input_features)]
+    facts = {"features": features, "quantize": settings.quantize}
+    model.task.model.save_beside_checkpoints(folder)
+    model.write_facts(folder, "onnx", onnx=facts)
+    own_task = member.task_name if is_dotted_path(member.task_name) else None
+    exported = Predictor.load(folder, own_task, backbone=settings.backbone)
+    scores = dev_check.check_loss(settings, original, exported, member.task, examples)
+    model.write_facts(folder, "onnx", onnx=facts | {"dev": scores})
+
+
+def _only_member(model: _Model, holder: str) -> Member:
+    if len(model.members) > 1:
+        names = listing(member.name for member in model.members)
+        raise InputError(f"{holder} has one head. Choose with --task_name: {names}.")
+    return model.members[0]
+
+
 def _saved_model(model: _Model, folder: Path) -> None:
     if len(counts := {member.task.inputs_per_record(Split.TEST) for member in model.members}) > 1:
         raise InputError("These tasks take different numbers of inputs. Export each of them, by --task_name.")
     suffixes = ("", "2")[: max(counts)]
-    text = [name + suffix for suffix in suffixes for name in ("input_ids", "input_mask", "segment_ids")]
-    specs = dict.fromkeys(text, tf.TensorSpec([None, None], tf.int32))
-    for x in model.task.tasks.create_head().input_features:
-        specs[x.name] = tf.TensorSpec([None, None] if x.per_token else [None, *x.shape], x.dtype)
-    graph, signatures = load_graph(model.task, specs), dict[str, Signature]()
+    text = [name + suffix for suffix in suffixes for name in _TEXT_INPUTS]
+    graph, signatures = _traced(model, text, Runtime.ANY), dict[str, Signature]()
     for member in model.members:
-        outputs = member.own(graph.spec.predictions)
-        outputs = {name: x for name, x in outputs.items() if name not in ("loss", "loss_weight", "is_real_example")}
+        outputs = _outputs(graph, member)
         with graph.graph.as_default():
             outputs = member.task.served_outputs(outputs)
         signature = ({name: graph.features[name] for name in text} | member.own(graph.features), outputs)
@@ -144,7 +200,10 @@ def _saved_model(model: _Model, folder: Path) -> None:
         signatures[member.name or DEFAULT_SIGNATURE] = signature
     if model.only:
         graph.variables = {outside_task_scope(name): variable for name, variable in graph.variables.items()}
-    write_saved_model(graph, signatures, folder)
+    task, encoder, from_text = model.members[0].task, model.task.model.encoder, None
+    if len(model.members) == 1 and "text" not in signatures and takes_raw_text(task, encoder):
+        from_text = functools.partial(text_signature, encoder, task.input_fields())
+    write_saved_model(graph, signatures, folder, from_text)
     model.task.model.save_beside_checkpoints(folder / EXTRA_ASSETS)
     model.write_facts(folder / EXTRA_ASSETS, "saved_model")
 
@@ -169,10 +228,7 @@ def _adapters(model: _Model, folder: Path) -> None:
 
 
 def _transformers_head(model: _Model) -> TransformersHead:
-    if len(model.members) > 1:
-        names = listing(member.name for member in model.members)
-        raise InputError(f"A Hugging Face model has one head. Choose with --task_name: {names}.")
-    if (head := model.members[0].task.transformers_head()) is None:
+    if (head := _only_member(model, "A Hugging Face model").task.transformers_head()) is None:
         kind = model.facts["task"].get("head", "its own")
         raise InputError(f"Transformers has no class for this model's head ({kind}). Use another --format.")
     if model.task.model.encoder.pooled_windows:
@@ -189,3 +245,6 @@ def _on_labels_scale(weights: dict[str, Any], head: TransformersHead) -> dict[st
         return weights
     bias = weights["output_bias"] * head.scale + head.offset
     return weights | {"output_weights": weights["output_weights"] * head.scale, "output_bias": bias}
+
+
+_WRITERS = {"saved_model": _saved_model, "hf": _transformers, "tf1": _checkpoint, "peft": _adapters}

@@ -15,7 +15,7 @@ class Bands:
         self._count = (self._width + reach - 1) // reach
         # Two tokens of a row are of one record if that starts at one place. 0 is left for what no query may see.
         starts = whole.places[0] - whole.positions + 1
-        keys = tf.where(tf.reduce_any(whole.visible, 1), starts, 0)
+        keys = tf.where(tf.reduce_any(whole.visible, [1]), starts, 0)
         visible = self._numbers(starts, False)[:, :, None] == self._numbers(keys, True)[:, None]
         dropout_keys = None
         if whole.dropout_keys:
@@ -49,8 +49,9 @@ class Bands:
 
     def _numbers(self, values: tf.Tensor, are_near: bool) -> tf.Tensor:
         """[n, width] -> [n * bands, L or 3L]. Not every device can pad unsigned numbers."""
-        vectors = tf.bitcast(values, tf.int32)[:, None, :, None]
-        return tf.bitcast((self.near if are_near else self.own)(vectors)[:, 0, :, 0], values.dtype)
+        if values.dtype != tf.int32:
+            return tf.bitcast(self._numbers(tf.bitcast(values, tf.int32), are_near), values.dtype)
+        return (self.near if are_near else self.own)(values[:, None, :, None])[:, 0, :, 0]
 
 
 def _as_rows(bands: tf.Tensor) -> tf.Tensor:

@@ -7,6 +7,7 @@ from bertune.backbones.config import BertConfig
 from bertune.modeling import compiled
 from bertune.modeling.fused import FusedKernels, OneDnnKernels
 from bertune.modeling.kernels import Kernels
+from bertune.modeling.onnx_kernels import OnnxKernels
 
 
 class Runtime(enum.Enum):
@@ -16,6 +17,8 @@ class Runtime(enum.Enum):
     ANY = enum.auto()
     # It fuses plain operations itself, and no shape may depend on a value.
     XLA = enum.auto()
+    # ONNX Runtime, after conversion.
+    ONNX = enum.auto()
     # These three run one operation at a time.
     GPU = enum.auto()
     CPU = enum.auto()
@@ -44,6 +47,8 @@ class Compute:
         return self.runtime not in (Runtime.ANY, Runtime.XLA) and self.precision == "float32"
 
     def kernels(self, config: BertConfig, is_training: bool) -> Kernels:
+        if self.runtime is Runtime.ONNX:
+            return OnnxKernels(config)
         if not self.fuses_by_hand:
             return Kernels(config)
         if is_training and self.runtime is not Runtime.GPU and config.hidden_size >= compiled.MIN_HIDDEN_SIZE:

@@ -11,7 +11,7 @@ from bertune.modeling.compute import Compute, Runtime
 from bertune.modeling.layer import Layer, recomputed
 from bertune.modeling.network import Network
 from bertune.modeling.ops import get_shape_list
-from bertune.modeling.rectangles import Groups, Rows
+from bertune.modeling.rectangles import Groups, OnnxRows, Rectangles, Rows
 from bertune.modeling.tokens import Tokens
 
 
@@ -49,9 +49,13 @@ class Encoder:
         self._last: tf.Tensor | None = None
         self._windows = tokens = tokens.in_windows(window_length) if window_length else tokens
 
-        rectangles = (
-            Groups(tokens, dropout_keys, compute.fuses_by_hand) if tokens.groups else Rows.of(tokens, dropout_keys)
-        )
+        rectangles: Rectangles
+        if compute.runtime is Runtime.ONNX:
+            rectangles = OnnxRows(tokens)
+        elif tokens.groups:
+            rectangles = Groups(tokens, dropout_keys, compute.fuses_by_hand)
+        else:
+            rectangles = Rows.of(tokens, dropout_keys)
         *early_layers, self._last_layer = (
             Layer(self._kernels, network.attention(n, compute.max_seq_length), rectangles, dropout_keys, f"layer_{n}")
             for n in range(len(network.layers))

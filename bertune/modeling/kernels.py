@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from bertune.backbones.config import BertConfig
 from bertune.modeling import dropout_masks
-from bertune.modeling.ops import Pair, dense, gated, get_activation, normalize, product, with_bias
+from bertune.modeling.ops import Pair, activated, dense, gated, normalize, product, with_bias
 
 # The keys of a dropout mask's rows, [T, 1], and of its columns, [H].
 MaskKeys = tuple[tf.Tensor, Any]
@@ -31,8 +31,10 @@ class Kernels:
 
     def feed_forward(self, inputs: tf.Tensor, widen: Pair, narrow: Pair, gate: Pair | None = None) -> tf.Tensor:
         """Without `narrow`'s bias, which is for `add_branch`."""
-        activation = get_activation(self.config.hidden_act, self.config.gelu_approximate) or tf.identity
-        return product(gated(activation(dense(inputs, widen)), inputs, gate), narrow)
+        return product(gated(self.activate(dense(inputs, widen)), inputs, gate), narrow)
+
+    def activate(self, values: tf.Tensor) -> tf.Tensor:
+        return activated(values, self.config)
 
     def add_branch(
         self, hidden: tf.Tensor, branch: tf.Tensor, bias: tf.Tensor, keys: MaskKeys | None, norm: Pair | None

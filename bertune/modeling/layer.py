@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from bertune.modeling import dropout_masks
+from bertune.modeling import dropout_masks, onnx_kernels
 from bertune.modeling.bands import Bands
 from bertune.modeling.kernels import Kernels, MaskKeys
 from bertune.modeling.ops import Pair, dense, product, whole_kernel
-from bertune.modeling.rectangles import Groups, Rectangle, Rectangles
+from bertune.modeling.rectangles import Groups, OnnxRows, Rectangle, Rectangles
 
 # Added to the scores of keys that a query may not see. exp() of it is exactly 0 in float32.
 MASKED_SCORE = -10000.0
@@ -119,6 +119,9 @@ class Layer:
 
     def _attend(self, inputs: tf.Tensor, weights: LayerWeights) -> tf.Tensor:
         attention, contexts = self.attention, []
+        if isinstance(rows := self.rectangles, OnnxRows) and attention == Attention():
+            queries, keys, values = (rows.rows(dense(inputs, x)) for x in (weights.query, weights.key, weights.value))
+            return rows.stream(onnx_kernels.attention(queries, keys, values, rows.is_key, self.heads))
         # One wide product would gain less than it costs to join the three kernels and to part their gradients.
         projected = (self.queries(inputs, weights), dense(inputs, weights.key), dense(inputs, weights.value))
         spread = (self.rectangles.spread(vectors, self.heads) for vectors in projected)

@@ -12,7 +12,7 @@ from bertune.backbones.families import backbone_of
 from bertune.modeling import ops, positions
 from bertune.modeling.kernels import Kernels
 from bertune.modeling.layer import Attention, LayerWeights
-from bertune.modeling.ops import Pair, dense, get_activation, look_up
+from bertune.modeling.ops import Pair, activated, dense, look_up
 from bertune.modeling.tokens import Tokens
 
 # As in PEFT unless it is told otherwise.
@@ -121,7 +121,7 @@ class Network:
     ) -> tf.Tensor:
         """To the first layer's output."""
         branch = positions.convolved(embedded, tf.reshape(tokens.pack_ids, [-1]), self._outer["convolution"])
-        summed = hidden + self._activated(vars(self.config)["conv_act"], drop(branch))
+        summed = hidden + activated(drop(branch), self.config, vars(self.config)["conv_act"] or "linear")
         return ops.normalize(summed, self._outer["convolution_norm"], self.config.layer_norm_eps)
 
     def finish(self, kernels: Kernels, hidden: tf.Tensor) -> tf.Tensor:
@@ -132,7 +132,7 @@ class Network:
         """[B, H] -> [B, H]. The pooler was trained on first tokens, and is for those only."""
         if self.config.pooling == "cls" and self.has("pooler"):
             with tf.compat.v1.variable_scope(self._scope):
-                vectors = self._activated(self.config.pooler_act, dense(vectors, self._weights("pooler")))
+                vectors = activated(dense(vectors, self._weights("pooler")), self.config, self.config.pooler_act)
         return self.transform(vectors)
 
     def transform(self, vectors: tf.Tensor) -> tf.Tensor:
@@ -140,13 +140,10 @@ class Network:
         if not self.has("head_dense"):
             return vectors
         projection, norm = self._head_weights
-        hidden = self._activated(self.config.hidden_act, dense(vectors, projection))
+        hidden = activated(dense(vectors, projection), self.config)
         return ops.normalize(hidden, norm, self.config.layer_norm_eps)
 
     @functools.cached_property
     def _head_weights(self) -> tuple[Pair, Pair]:
         with tf.compat.v1.variable_scope(self._scope):
             return self._weights("head_dense"), self._weights("head_norm")
-
-    def _activated(self, name: str, values: tf.Tensor) -> tf.Tensor:
-        return (get_activation(name, self.config.gelu_approximate) or tf.identity)(values)

@@ -68,6 +68,11 @@ def get_activation(activation_string: str | None, gelu_approximate: bool = True)
     return functions.get(name)
 
 
+def activated(values: tf.Tensor, config: BertConfig, name: str | None = None) -> tf.Tensor:
+    """By the layers' own activation, unless another is named."""
+    return (get_activation(name or config.hidden_act, config.gelu_approximate) or tf.identity)(values)
+
+
 def dense_weights(
     name: str, inputs: int, units: int, initializer_range: float, has_bias: bool = True, lora_rank: int = 0
 ) -> Pair:

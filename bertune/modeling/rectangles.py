@@ -58,6 +58,31 @@ class Rows(Rectangles):
         return _merge_heads(parts[0])
 
 
+class OnnxRows(Rectangles):
+    """A stream's records as rows of one width, as ONNX Runtime's fused attention takes them."""
+
+    def __init__(self, tokens: Tokens) -> None:
+        ((_, places),) = tokens.groups
+        self._slots = tokens.by_record(tf.range(tf.size(tokens.input_ids)))  # [n, width]
+        self._inverse = (tokens.pack_ids[0] - 1) * tokens.record_width + tokens.position_ids[0]  # [T]
+        self.is_key = places < tokens.lengths()[:, None]
+        self.each = [Rectangle(self.is_key[:, None], (places, places), self._slots - self._slots[:, :1])]
+
+    def rows(self, vectors: tf.Tensor) -> tf.Tensor:
+        """[T, H] -> [n, width, H]."""
+        return tf.gather(vectors, self._slots)
+
+    def stream(self, rows: tf.Tensor) -> tf.Tensor:
+        """The reverse."""
+        return tf.gather(tf.reshape(rows, [-1, rows.shape[-1]]), self._inverse)
+
+    def spread(self, vectors: tf.Tensor, heads: int) -> list[tf.Tensor]:
+        return [_split_heads(tf.gather(vectors, tf.reshape(self._slots, [-1])), get_shape_list(self._slots), heads)]
+
+    def join(self, parts: Sequence[tf.Tensor]) -> tf.Tensor:
+        return self.stream(_merge_heads(parts[0]))
+
+
 class Groups(Rectangles):
     """A stream's records, in a few groups by length. `records` are each group's, [n].
 

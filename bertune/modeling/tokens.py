@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -157,3 +157,22 @@ class Tokens:
             is_packed=True,
             inputs_per_record=self.inputs_per_record,
         )
+
+
+def as_stream(padded: Mapping[str, tf.Tensor], per_token: Collection[str]) -> dict[str, tf.Tensor]:
+    """Packs rows that are padded on the right. `per_token` names the features that move with the text's."""
+    mask = padded["input_mask"]
+    rows, width = get_shape_list(mask)
+    slots = tf.cast(tf.where(tf.reshape(mask, [-1]) > 0)[:, 0], tf.int32)[None]  # [1, T]
+    moved = {
+        name: tf.gather(tf.reshape(padded[name], [-1]), slots) for name in ("input_ids", "segment_ids", *per_token)
+    }
+    records = slots // width
+    return {
+        **{name: values for name, values in padded.items() if name != "input_mask"},
+        **moved,
+        "position_ids": slots - records * width,
+        "pack_ids": records + 1,
+        "first_positions": tf.cumsum(tf.reduce_sum(mask, 1), exclusive=True),
+        **dict(zip(group_names(0), (tf.range(rows), tf.range(width)), strict=True)),
+    }

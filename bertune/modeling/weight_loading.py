@@ -113,6 +113,8 @@ def classifier_outputs(source: Pretrained, backbone: Backbone) -> int | None:
 
 @contextlib.contextmanager
 def _reading(source: Pretrained) -> Iterator[None]:
+    if source.is_onnx:
+        raise InputError(f"{source.weights}: an ONNX export only predicts. Give the run that it came from.")
     try:
         yield
     except (tf.errors.OpError, safetensors.SafetensorError, IndexError, OSError, RuntimeError) as error:

@@ -19,7 +19,7 @@ from bertune.modeling.dropout_masks import token_keys
 from bertune.modeling.encoder import Encoder
 from bertune.modeling.heads import TRAINING_PROGRESS
 from bertune.modeling.optimizers.optimization import UpdateRule
-from bertune.modeling.tokens import Tokens
+from bertune.modeling.tokens import Tokens, as_stream
 from bertune.modeling.weight_loading import load_weights
 from bertune.runs.model_source import find_weights
 from bertune.runs.task_setup import ReadyTask
@@ -79,6 +79,8 @@ def model_fn_builder(
         return loaded
 
     def model_fn(features: Mapping[str, tf.Tensor], labels: Any, mode: str, params: Any) -> TPUEstimatorSpec:
+        if runtime is Runtime.ONNX:
+            features = as_stream(features, {x.name for x in task_head.input_features if x.per_token})
         tokens = Tokens.from_features(features)
         if mode == ModeKeys.PREDICT:
             features = {**_blank_labels(task_head, tokens), **features}

@@ -1,5 +1,6 @@
 """Joins the model's outputs back to examples. Evaluation and prediction both go through here."""
 
+import functools
 import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -15,8 +16,9 @@ from bertune.processors.base import Decoded, Prediction, check_not_nan
 from bertune.processors.multitask.members import Joined, Member
 from bertune.processors.multitask.mixture import Tasks
 from bertune.processors.multitask.teacher_outputs import write_teacher_outputs
+from bertune.processors.prediction_files import write_prediction_files
 from bertune.reports.probabilities import compact
-from bertune.reports.results import read_predictions, task_folder, write_predictions
+from bertune.reports.results import task_folder
 
 Outputs = Iterator[Mapping[str, Any]]
 
@@ -77,14 +79,13 @@ class Scorer:
         return Scored(member, examples, predictions, losses, results)
 
     def write_predictions(self, outputs: Outputs, folder: Path) -> list[Path]:
-        paths = []
-        for member, decoded in self._by_member(outputs, "Predicting"):
-            task, own = member.task, task_folder(folder, member.name)
-            paths.append(own / "predictions.jsonl")
-            write_predictions(paths[-1], task.keep_outputs(own, decoded))
-            task.post_process(own, _Results(self, member, paths[-1]))
-            task.write_submission(folder / "glue_submission", read_predictions(paths[-1]))
-        return paths
+        return [
+            write_prediction_files(member, folder, decoded, functools.partial(self._examples, member))
+            for member, decoded in self._by_member(outputs, "Predicting")
+        ]
+
+    def _examples(self, member: Member) -> Iterator[Any]:
+        return self.tasks.examples_of(member, self.entry.examples())
 
     def write_teacher_outputs(self, outputs: Outputs, folder: Path) -> None:
         for member, decoded in self._by_member(outputs, "Predicting for students"):
@@ -115,16 +116,3 @@ class Scorer:
                 self.progress.advance(1)
                 yield output
         self.progress.finish()
-
-
-@dataclass(frozen=True)
-class _Results:
-    """(example, prediction) pairs, read from disk anew at each iteration."""
-
-    scorer: Scorer
-    member: Member
-    predictions_file: Path
-
-    def __iter__(self) -> Iterator[tuple[Any, Prediction]]:
-        examples = self.scorer.tasks.examples_of(self.member, self.scorer.entry.examples())
-        return zip(examples, read_predictions(self.predictions_file), strict=True)

@@ -1,6 +1,6 @@
 """Raw input for a loaded model, checked against the fields that its task takes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,21 +19,43 @@ _DESCRIPTIONS = {
 }
 
 
-def checked_fields(given: Any, kinds: Mapping[str, str], place: str) -> dict[str, Any]:
-    """`given` is a mapping, the fields' values in their order, or the first one's alone. A mapping may add an `id`."""
+def checked_fields(
+    given: Any, kinds: Mapping[str, str], place: str, columns: Mapping[str, Sequence[str]] | None = None
+) -> dict[str, Any]:
+    """`given` is a mapping, the fields' values in their order, or the first one's alone. A mapping may add an `id`.
+
+    One that has other keys than the fields is read by the names of their `columns`.
+    """
+    if columns and isinstance(given, Mapping) and not given.keys() <= {*kinds, "id"}:
+        given = _from_columns(given, columns, place)
     if not isinstance(given, Mapping):
         is_in_order = isinstance(given, list | tuple) and len(kinds) > 1
         if is_in_order and len(given) > len(kinds):
             raise InputError(f"{place} has {len(given)} parts. Give {listing(kinds)}.")
         given = dict(zip(kinds, given if is_in_order else [given], strict=False))
     if unknown := [name for name in given if name not in kinds and name != "id"]:
-        raise InputError(f"{place} has {excerpt(unknown[0])}, which this model does not take. Give {listing(kinds)}.")
+        names = [name for own in (columns or {}).values() for name in own]
+        wanted = listing(kinds) + f"; or the columns {listing(names)}" * bool(set(names) - {*kinds, "id"})
+        raise InputError(f"{place} has {excerpt(unknown[0])}, which this model does not take. Give {wanted}.")
     if not isinstance(given.get("id"), str | int | None):
         raise InputError(f"{place}: its id should be a text or a whole number.")
     for name, kind in kinds.items():
         if not _fits(given.get(name), kind):
             raise InputError(f"{place}: {name} should be {_DESCRIPTIONS[kind]}, and is missing or is not.")
     return {name: given.get(name) for name in ("id", *kinds)}
+
+
+def _from_columns(given: Mapping[str, Any], columns: Mapping[str, Sequence[str]], place: str) -> dict[str, Any]:
+    """Several columns of one field are joined, as they were in training."""
+    found = {field: names for field, names in columns.items() if any(name in given for name in names)}
+    fields = {key: value for key, value in given.items() if not any(key in names for names in found.values())}
+    for field, names in found.items():
+        if field in fields:
+            raise InputError(f"{place} has both {field} and {listing(names)}. Give one of them.")
+        if len(names) > 1 and not all(isinstance(given.get(name), str) for name in names):
+            raise InputError(f"{place}: each of {listing(names)} should be a text, and one is missing or is not.")
+        fields[field] = "\n".join(given[name] for name in names) if len(names) > 1 else given[names[0]]
+    return fields
 
 
 def _fits(value: Any, kind: str) -> bool:

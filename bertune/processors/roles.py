@@ -113,6 +113,10 @@ class TakingRequests(Task):
         """What `Predictor` takes: each field's name, and its kind from `bertune.processors.requests`."""
         raise InputError(f"{type(self).__name__} cannot take raw input. Give it input_fields and example_from.")
 
+    def input_columns(self) -> Mapping[str, Sequence[str]]:
+        """For a field or `id`, the training file's columns that an input may give in its place."""
+        return {}
+
     def example_from(self, fields: Mapping[str, Any], place: str) -> Any:
         """The example of checked `fields`. `place` serves as its guid."""
         raise NotImplementedError

@@ -3,7 +3,7 @@
 import itertools
 import logging
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -94,6 +94,11 @@ class UserFileProcessor(OwnDataProcessor):
         answers = prediction_table.answer_columns(next(iter(results))[1])
         prediction_table.write_table(storage.mapped_path(name), [*names, *answers, "note"], rows())
         _log.info("Wrote the rows with their answers to %s.", name)
+
+    def input_columns(self) -> Mapping[str, Sequence[str]]:
+        chosen, fields = self._columns, (*self.input_fields(), "id")
+        by_field = {"text": chosen.text_column, "text_pair": chosen.text_pair_column, "id": chosen.id_column}
+        return {field: names.split(",") for field, names in by_field.items() if names and field in fields}
 
     def takes_pairs(self) -> bool | None:
         return self._is_pair

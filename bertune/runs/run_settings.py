@@ -8,6 +8,7 @@ from typing import Any
 
 from bertune import storage, tpu_runtime
 from bertune.backbones.config import POOLINGS
+from bertune.backbones.pretrained import is_onnx_export
 from bertune.errors import InputError
 from bertune.processors import registry
 from bertune.processors.base import DEFAULT_MAX_SEQ_LENGTH
@@ -253,6 +254,9 @@ class RunSettings(Settings):
         options = TaskOptions(**vars(self.inputs.options) | {name: x for name, x in values.items() if name not in own})
         changed = self.changed(values)
         return dataclasses.replace(changed, inputs=dataclasses.replace(changed.inputs, options=options))
+
+    def names_onnx(self) -> bool:
+        return is_onnx_export(self.model.init_checkpoint or self.output_dir)
 
     def splits(self) -> list[Split]:
         wanted = {Split.TRAIN: self.do_train, Split.DEV: self.do_eval, Split.TEST: self.do_predict}

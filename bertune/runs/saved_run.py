@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from bertune import __version__, storage
+from bertune.backbones.pretrained import EXPORT_FILE as EXPORT_FILE
 from bertune.errors import InputError, listing
 from bertune.runs.run_settings import RunSettings
 from bertune.settings import REQUIRED
@@ -16,8 +17,6 @@ from bertune.storage.checkpoint_files import EXTRA_ASSETS
 
 FORMAT_VERSION = 1
 FILE_NAME = "run.json"
-# The part of it that goes with an export.
-EXPORT_FILE = "bertune.json"
 
 _SETTINGS_BEFORE = {x.name: None if x.before is REQUIRED else x.before for x in RunSettings.all_declared()}
 _LIBRARIES = ("tensorflow", "tokenizers", "numpy", "scikit-learn", "safetensors")

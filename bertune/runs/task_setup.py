@@ -91,6 +91,8 @@ def _set_up(settings: RunSettings, origin: Origin) -> ReadyTask:
     if isinstance(tasks.members[0].task, embed.EmbeddingProcessor) and tasks.members[0].name is None:
         settings, length = _as_sentence_model(settings, origin, length)
         if not origin.own_run and trained_by and trained_by.task.get("head") != embed.HEAD_NAME:
+            if origin.pretrained and origin.pretrained.is_onnx:
+                raise InputError("An ONNX export gives only the answers of its own task. Export one for embed.")
             # Vectors need no head, so a model that was trained for anything gives them.
             earlier = trained_by = None
     # The other tasks of a mixture with lm were trained on its model, and may be used without it.

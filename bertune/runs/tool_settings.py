@@ -292,12 +292,20 @@ class ExportSettings(Settings):
     export_dir: Path = setting(REQUIRED, "A new or empty folder.")
     format: str = setting(
         "saved_model",
-        "For TensorFlow Serving, Transformers, the original or PEFT.",
-        choices=("saved_model", "hf", "tf1", "peft"),
+        "For TensorFlow Serving, ONNX Runtime, Transformers, the original or PEFT.",
+        choices=("saved_model", "onnx", "hf", "tf1", "peft"),
     )
     task_name: str | None = setting(None, _TASK_HELP)
     backbone: str | None = ModelSettings.like("backbone")
     use_best_checkpoint: bool | None = setting(None, "The best checkpoint, or the last. The run's choice unless given.")
+    quantize: str | None = setting(None, "With onnx: keep the weights, and multiply, in 8 bits.", choices=("int8",))
+    score_on_dev: bool | None = setting(None, "With onnx: score the export on the run's dev set. On where it has one.")
+    max_loss: float = setting(1.0, "With onnx: refuse an export that loses more points than this on dev.", 0)
+
+    def check(self) -> None:
+        for name in ("quantize", "score_on_dev", "max_loss"):
+            if self.format != "onnx" and getattr(self, name) != self.declared[name].default:
+                raise InputError(f"--{name} has an effect only with --format=onnx. Add that, or leave it out.")
 
 
 class ServeLimits(Settings):
@@ -319,6 +327,7 @@ class ServeSettings(Settings):
     host: str = setting("127.0.0.1", "The address to listen on. Any but this machine's own is open to the network.")
     port: int = setting(8000, "0 takes a free one.", 0, 65535)
     batch_size: int = setting(32, "The most records that the model reads at a time.", 1, MAX_BATCH_SIZE)
+    request_log: str | None = setting(None, "Add a line of JSON for each request to this file. - is standard output.")
     limits: ServeLimits = ServeLimits()
 
 

@@ -4,7 +4,8 @@ import functools
 import itertools
 import os
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,19 +13,26 @@ from bertune import storage
 from bertune.data.features import Record
 from bertune.errors import InputError, excerpt, listing
 from bertune.processors import Window
-from bertune.processors.base import Prediction, check_not_nan
+from bertune.processors.base import Decoded, Prediction, check_not_nan
+from bertune.processors.multitask.members import Member, Row
 from bertune.processors.requests import checked_fields
 from bertune.runs.run_settings import ModelSettings
 from bertune.runs.task_setup import ReadyTask, open_model
 from bertune.runs.tool_settings import Sampling
+from bertune.serving.onnx_runner import OnnxRunner
 
 if TYPE_CHECKING:
     from bertune.pipeline.continuation import Generator
-    from bertune.serving.tensorflow_runner import TensorFlowRunner
 
 _CHUNK_INPUTS = 1024
 # A batch of long records holds fewer, which bounds its memory.
 _BATCH_TOKENS = 4096
+
+
+# Gives arrays that have a row for each record.
+Runner = Callable[[Sequence[Record]], Mapping[str, Any]]
+# An input's row, and what goes into its prediction.
+Checked = tuple[Row, Mapping[str, Any]]
 
 
 class Prepared(NamedTuple):
@@ -44,12 +52,15 @@ class Predictor:
     ```
     """
 
-    def __init__(self, task: ReadyTask, batch_size: int = 32) -> None:
+    def __init__(self, task: ReadyTask, batch_size: int = 32, runner: Runner | None = None) -> None:
         if batch_size < 1:
             raise ValueError(f"batch_size must be at least 1, not {batch_size}.")
         self._task, self._batch_size, self._lock = task, batch_size, threading.Lock()
-        # Only the network that will most likely be used is loaded now.
-        _ = self.generator if self.generates else self._runner
+        if runner:
+            self._runner = runner
+        else:
+            # Only the network that will most likely be used is loaded now.
+            _ = self.generator if self.generates else self._runner
 
     @classmethod
     def load(
@@ -70,17 +81,30 @@ class Predictor:
         return cls(open_model(ModelSettings(os.fspath(run_or_export), backbone=backbone), task_name), batch_size)
 
     @property
+    def name(self) -> str:
+        """The last part of the name that the model was loaded by."""
+        return Path(self._task.settings.model.init_checkpoint or self._task.settings.output_dir).resolve().name
+
+    @property
     def task_name(self) -> str:
         return str(self._task.settings.task_name)
 
     @property
     def generates(self) -> bool:
-        return all(member.task.is_left_to_right for member in self._task.tasks.members)
+        return not self._is_onnx and all(member.task.is_left_to_right for member in self._task.tasks.members)
 
     @property
     def fields(self) -> dict[str | None, Mapping[str, str]]:
         """The kind of each field of an input, by task. A task on its own goes by None."""
         return {member.name: member.task.input_fields() for member in self._task.tasks.members}
+
+    def describe(self) -> list[dict[str, Any]]:
+        """Each task's `name`, its `fields`, the training `columns` that may stand for them, and any labels or tags."""
+        return [
+            {"name": x.name, "fields": x.task.input_fields(), "columns": x.task.input_columns()}
+            | {key: names for key, names in x.describe().items() if key in ("labels", "tags")}
+            for x in self._task.tasks.members
+        ]
 
     def predict(self, inputs: Any, task: str | None = None) -> Any:
         """A text or a mapping of fields gives one prediction. Any iterable of those, or of pairs, gives a list.
@@ -108,54 +132,91 @@ class Predictor:
 
     def prepare(self, inputs: Iterable[Any], task: str | None = None, counted_before: int = 0) -> list[Prepared]:
         """The half of `predict` that may refuse an input."""
-        tasks, members = self._task.tasks, {member.name: member for member in self._task.tasks.members}
-        name = next(iter(members)) if len(members) == 1 and task in (None, self.task_name) else task
-        if name not in members:
-            names = listing(own or self.task_name for own in members)
-            raise InputError(f"The task is {excerpt(task)}, and this model has {names}. Name one of them.")
-        member, rows, extras = members[name], [], []
-        kinds = member.task.input_fields()
+        return self.tokenized(self.checked(inputs, task, counted_before))
+
+    def checked(self, inputs: Iterable[Any], task: str | None = None, counted_before: int = 0) -> list[Checked]:
+        member, found = self._member(task), []
+        kinds, columns = member.task.input_fields(), member.task.input_columns()
         for number, given in enumerate(inputs, counted_before + 1):
-            fields = checked_fields(given, kinds, f"Input {number}")
-            rows.append(tasks.row_of(member, member.task.example_from(fields, f"Input {number}")))
-            extras.append({} if fields["id"] is None else {"id": fields["id"]})
+            fields = checked_fields(given, kinds, f"Input {number}", columns)
+            row = self._task.tasks.row_of(member, member.task.example_from(fields, f"Input {number}"))
+            found.append((row, {} if fields["id"] is None else {"id": fields["id"]}))
+        return found
+
+    def tokenized(self, checked: Sequence[Checked]) -> list[Prepared]:
         with self._lock:
-            featurized = list(tasks.featurize(rows, self._task.model.encoder))
+            featurized = list(self._task.tasks.featurize([row for row, _ in checked], self._task.model.encoder))
         return [
             Prepared(SimpleNamespace(**row), own.records, {**extra, **({"truncated": True} if own.truncated else {})})
-            for row, own, extra in zip(rows, featurized, extras, strict=True)
+            for (row, extra), own in zip(checked, featurized, strict=True)
         ]
 
     def answer(self, prepared: Sequence[Prepared], decode: str = "decode") -> list[Prediction]:
         """The other half. `decode` names the task's method that makes an answer of the outputs."""
-        outputs, predictions = iter(self._outputs([record for own in prepared for record in own.records])), []
+        pairs = zip(prepared, self._decoded(prepared, decode), strict=True)
+        return [{**own.extras, **prediction} for own, (_, _, prediction) in pairs]
+
+    def decoded(self, examples: Iterable[Any], truncated: list[Any] | None = None) -> Iterator[Decoded]:
+        """For the examples of a model's only task, as a run reads them. `truncated` gets the ids of those cut."""
+        upcoming, member = iter(examples), self._member(None)
+        while chunk := list(itertools.islice(upcoming, _CHUNK_INPUTS)):
+            prepared = self.tokenized([(self._task.tasks.row_of(member, example), {}) for example in chunk])
+            for own, (example, windows, prediction) in zip(prepared, self._decoded(prepared), strict=True):
+                if own.extras and truncated is not None:
+                    truncated.append(example.guid)
+                yield example, windows, {"id": example.guid, **prediction}
+
+    def _member(self, task: str | None) -> Member:
+        members = {member.name: member for member in self._task.tasks.members}
+        name = next(iter(members)) if len(members) == 1 and task in (None, self.task_name) else task
+        if name not in members:
+            names = listing(own or self.task_name for own in members)
+            raise InputError(f"The task is {excerpt(task)}, and this model has {names}. Name one of them.")
+        return members[name]
+
+    def _decoded(self, prepared: Sequence[Prepared], decode: str = "decode") -> Iterator[Decoded]:
+        outputs = iter(self._outputs([record for own in prepared for record in own.records]))
         joined = ((vars(own.example), [Window(record, next(outputs)) for record in own.records]) for own in prepared)
         for member, examples in self._task.tasks.by_member(joined):
             for example, windows in examples:
                 check_not_nan(example, windows)
                 with self._lock:
-                    predictions.append(getattr(member.task, decode)(example, windows, self._task.model.encoder))
-        return [{**own.extras, **prediction} for own, prediction in zip(prepared, predictions, strict=True)]
+                    prediction = getattr(member.task, decode)(example, windows, self._task.model.encoder)
+                yield example, windows, prediction
 
     def _outputs(self, records: Sequence[Record]) -> list[Mapping[str, Any]]:
-        waiting = sorted(range(len(records)), key=lambda number: len(records[number]["input_ids"]))
+        lengths = [len(record["input_ids"]) for record in records]
+        waiting = sorted(range(len(records)), key=lengths.__getitem__)
         outputs: list[Mapping[str, Any]] = [{}] * len(records)
         while waiting:
-            size = min(self._batch_size, max(_BATCH_TOKENS // len(records[waiting[-1]]["input_ids"]), 1))
-            numbers = [waiting.pop() for _ in range(min(size, len(waiting)))]
+            numbers = [waiting.pop()]
+            longest = lengths[numbers[0]]
+            size = min(self._batch_size, _BATCH_TOKENS // longest)
+            # Attention pads each record to the longest, so one of under half that length waits for the next batch.
+            while waiting and len(numbers) < size and 2 * lengths[waiting[-1]] >= longest:
+                numbers.append(waiting.pop())
             found = self._runner([records[number] for number in numbers])
             for place, number in enumerate(numbers):
                 outputs[number] = {name: values[place] for name, values in found.items()}
         return outputs
 
+    @property
+    def _is_onnx(self) -> bool:
+        pretrained = self._task.model.origin.pretrained
+        return pretrained is not None and pretrained.is_onnx
+
     @functools.cached_property
-    def _runner(self) -> "TensorFlowRunner":
+    def _runner(self) -> Runner:
+        if self._is_onnx:
+            return OnnxRunner(self._task.model.origin)
         from bertune.serving.tensorflow_runner import TensorFlowRunner
 
         return TensorFlowRunner(self._task)
 
     @functools.cached_property
     def generator(self) -> "Generator":
+        if self._is_onnx:
+            raise InputError("An ONNX export does not generate text. Use predict, or load the run of a language model.")
         from bertune.pipeline.continuation import Generator
 
         return Generator(self._task.model)

@@ -23,7 +23,7 @@ MAX_OBJECTS = 100_000
 # Most of a run's bytes, and only one checkpoint's are ever needed: `fetch_parts` brings those.
 _CHECKPOINT_DATA = re.compile(r"\.data-\d+-of-\d+$")
 _TEMPORARY = re.compile(r"\..+\.[0-9a-f-]{8,}\.tmp|\.lock.*")
-_MODEL_MARKERS, _WEIGHTS_MARKERS = ("saved_model.pb", "checkpoint"), (".index", ".safetensors")
+_MODEL_MARKERS, _WEIGHTS_MARKERS = ("saved_model.pb", "checkpoint"), (".index", ".safetensors", ".onnx")
 _WORTH_A_LINE_BYTES = 100 * 2**20
 
 _log = logging.getLogger(__name__)

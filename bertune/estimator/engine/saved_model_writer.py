@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import shutil
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -24,13 +24,21 @@ _KEY_TYPES = (tf.string, tf.int64, tf.int32)
 Signature = tuple[Mapping[str, tf.Tensor], Mapping[str, tf.Tensor]]
 
 
-def write_saved_model(model: ModelGraph, signatures: Mapping[str, Signature], folder: Path) -> None:
+def write_saved_model(
+    model: ModelGraph,
+    signatures: Mapping[str, Signature],
+    folder: Path,
+    more: Callable[[Any, Any], Mapping[str, Any]] | None = None,
+) -> None:
+    """`more` gives further signatures, from the saved object and the function of the default one."""
     root = tf.Module()
     root.weights = dict(model.variables)
     root.counters = [x for x in model.graph.variables if x.name.removesuffix(":0") not in model.variables]
     tables = _table_copies(model)
     root.tables = list(tables.values())
     functions = {name: _callable(model, *own, tables) for name, own in signatures.items()}
+    if more:
+        functions |= more(root, functions[DEFAULT_SIGNATURE])
     tf.saved_model.save(root, str(folder), functions)
 
 

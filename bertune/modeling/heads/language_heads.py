@@ -12,7 +12,7 @@ import tensorflow as tf
 from bertune.data.features import IS_TARGET, TARGET_IDS, Feature, Record
 from bertune.modeling.encoder import Encoder
 from bertune.modeling.heads import Head, HeadResult, Tensors
-from bertune.modeling.ops import create_initializer, dense, dense_weights, get_activation, norm_weights, normalize
+from bertune.modeling.ops import activated, create_initializer, dense, dense_weights, norm_weights, normalize
 
 _TARGETS = (Feature(TARGET_IDS, per_token=True), Feature(IS_TARGET, per_token=True))
 
@@ -79,11 +79,10 @@ class MaskedTokenHead(NextTokenHead):
                 transform = dense_weights("transform/dense", config.hidden_size, size, config.initializer_range)
                 norm = norm_weights("transform/LayerNorm", size)
             bias = tf.compat.v1.get_variable("output_bias", [config.vocab_size], initializer=tf.zeros_initializer())
-        activation = get_activation(config.hidden_act, config.gelu_approximate) or tf.identity
 
         def logits_of(hidden: tf.Tensor) -> tf.Tensor:
             if not encoder.has_head_transform:
-                hidden = normalize(activation(dense(hidden, transform)), norm, config.layer_norm_eps)
+                hidden = normalize(activated(dense(hidden, transform), config), norm, config.layer_norm_eps)
             return tf.matmul(hidden, encoder.word_table, transpose_b=True) + bias
 
         result = _guess(encoder, features, logits_of, self.max_predictions)

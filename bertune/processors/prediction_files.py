@@ -1,0 +1,32 @@
+"""The files that a task's predictions leave."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bertune.processors.base import Decoded, Prediction
+from bertune.processors.multitask.members import Member
+from bertune.reports.results import read_predictions, task_folder, write_predictions
+
+
+def write_prediction_files(
+    member: Member, folder: Path, decoded: Iterator[Decoded], examples: Callable[[], Iterator[Any]]
+) -> Path:
+    """`folder` is the run's. Returns the path of `predictions.jsonl`."""
+    task, own = member.task, task_folder(folder, member.name)
+    write_predictions(path := own / "predictions.jsonl", task.keep_outputs(own, decoded))
+    task.post_process(own, _Results(examples, path))
+    task.write_submission(folder / "glue_submission", read_predictions(path))
+    return path
+
+
+@dataclass(frozen=True)
+class _Results:
+    """(example, prediction) pairs, read from disk anew at each iteration."""
+
+    examples: Callable[[], Iterator[Any]]
+    predictions_file: Path
+
+    def __iter__(self) -> Iterator[tuple[Any, Prediction]]:
+        return zip(self.examples(), read_predictions(self.predictions_file), strict=True)

@@ -1,0 +1,46 @@
+"""Turns records into a model's outputs with ONNX Runtime."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from bertune.data.features import Feature, Record
+from bertune.data.packing import padded_batch
+from bertune.data.record_arrays import Columns
+from bertune.errors import InputError
+from bertune.runs.model_source import Origin
+
+
+class OnnxRunner:
+    def __init__(self, origin: Origin) -> None:
+        assert origin.pretrained and origin.parent_run
+        path, facts = origin.pretrained.weights, origin.parent_run.content
+        try:
+            import onnxruntime
+        except ImportError:
+            raise InputError(f"{path}: needs ONNX Runtime. Run: pip install onnxruntime") from None
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 3
+        # 0 is a thread for each core. ONNX Runtime does not see a container's limit.
+        threads = os.environ.get("OMP_NUM_THREADS", "")
+        options.intra_op_num_threads = int(threads) if threads.isdecimal() else 0
+        # Its threads would otherwise go on spinning after a batch, while Python needs the cores.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        try:
+            self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+            self._features = [Feature(**x | {"shape": tuple(x["shape"])}) for x in facts["onnx"]["features"]]
+        except Exception as error:  # The library's errors share no base class.
+            raise InputError(f"{path}: is damaged or incomplete ({str(error)[-200:]}). Export it again.") from None
+        self._inputs = [x.name for x in self._session.get_inputs()]
+        self._outputs = [x.name for x in self._session.get_outputs()]
+
+    def __call__(self, records: Sequence[Record]) -> Mapping[str, Any]:
+        """Arrays that have a row for each record. The graph takes no labels, so its `loss` only tells of a NaN."""
+        columns = Columns.of_records(records, self._features)
+        batch = padded_batch(columns, len(records), int(columns.lengths.max()))
+        batch["input_mask"] = np.sign(batch["pack_ids"])
+        found = self._session.run(None, {name: batch[name] for name in self._inputs})
+        is_nan = np.any([np.isnan(values).reshape(len(records), -1).any(1) for values in found], 0)
+        return dict(zip(self._outputs, found, strict=True)) | {"loss": np.where(is_nan, np.nan, 0.0)}

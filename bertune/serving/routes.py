@@ -1,0 +1,185 @@
+"""What the server answers on each route."""
+
+import asyncio
+import concurrent.futures
+import dataclasses
+import hmac
+import ipaddress
+import itertools
+import json
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import prometheus_client
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import HTMLResponse, Response
+from starlette.routing import Route
+from starlette.types import ASGIApp
+
+from bertune.errors import InputError, RunError, excerpt, listing
+from bertune.reports.pages import render
+from bertune.runs.tool_settings import Sampling, ServeLimits
+from bertune.serving import openapi
+from bertune.serving.batching import Batching
+from bertune.serving.monitoring import Monitor
+from bertune.serving.predictor import Checked, Predictor
+
+_DEFAULT_NEW_TOKENS = 100
+# A client that is still sending cannot read its refusal, so this much of a body is read and thrown away.
+_MAX_DRAINED_BYTES = 64 * 2**20
+# A page must load before its reader can type the key, and a probe has none.
+_OPEN_ROUTES = ("/", "/health")
+
+
+def _json(content: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    # ASCII, since a text may hold half of a surrogate pair.
+    return Response(json.dumps(content), status, headers, "application/json")
+
+
+async def _body(request: Request, limit: int, keys: Sequence[str]) -> dict[str, Any]:
+    content, size = bytearray(), 0
+    try:
+        async for chunk in request.stream():
+            size += len(chunk)
+            content += chunk if size <= limit else b""
+            if size > limit + _MAX_DRAINED_BYTES:
+                break
+    except ClientDisconnect:
+        raise HTTPException(400, "The body was cut short.") from None
+    if size > limit:
+        raise HTTPException(413, f"The body is over the limit of {limit:,} bytes. Send less at a time.")
+    # Another site's page cannot send this type without asking first.
+    if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+        raise HTTPException(415, "Send JSON, with the header Content-Type: application/json.")
+    try:
+        body = json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise HTTPException(400, f"The body is not valid JSON: {str(error)[:200]}.") from None
+    if not isinstance(body, dict):
+        raise InputError(f"The body should be a JSON object with {keys[0]}.")
+    if unknown := [key for key in body if key not in keys]:
+        raise InputError(f"The body has {excerpt(unknown[0])}. It may have {listing(keys)}.")
+    return body
+
+
+def _check_size(count: int, limit: int, what: str) -> None:
+    if count > limit:
+        raise HTTPException(
+            413, f"The request has {count:,} {what}, and the limit is {limit:,}. Ask for less at a time."
+        )
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return False
+
+
+def create_app(
+    predictor: Predictor,
+    limits: ServeLimits,
+    is_local: bool = True,
+    api_key: str | None = None,
+    monitor: Monitor | None = None,
+) -> ASGIApp:
+    """If `is_local`, other host names are refused: a web page could point one of its own at this machine."""
+    watcher = monitor or Monitor()
+    model = _Model(predictor, limits, watcher)
+    about = {"title": predictor.task_name, "model": predictor.name, "tasks": predictor.describe()}
+    about |= {"generates": predictor.generates, "limits": {x.removeprefix("max_"): y for x, y in vars(limits).items()}}
+    page = render("try", **about, has_key=api_key is not None)
+    described = openapi.description(about, api_key is not None)
+    shown: dict[str, Callable[[], Response]] = {
+        "/": lambda: HTMLResponse(page),
+        "/info": lambda: _json(about),
+        "/openapi.json": lambda: _json(described),
+        "/health": lambda: _json({"status": "stopping"}, 503) if watcher.is_stopping else _json({"status": "ok"}),
+        "/metrics": lambda: Response(
+            prometheus_client.generate_latest(watcher.registry), media_type=prometheus_client.CONTENT_TYPE_LATEST
+        ),
+    }
+    asked = {"/predict": model.predict, "/generate": model.generate}
+
+    def route(path: str) -> Route:
+        async def reply(request: Request) -> Response:
+            _check_caller(request, is_local, None if path in _OPEN_ROUTES else api_key)
+            return await asked[path](request) if path in asked else shown[path]()
+
+        return Route(path, reply, methods=["POST" if path in asked else "GET"])
+
+    paths = [*asked, *shown]
+    refusals = dict.fromkeys((HTTPException, InputError, RunError), _refuse)
+    return watcher.watching(Starlette(routes=list(map(route, paths)), exception_handlers=refusals), paths)
+
+
+def _check_caller(request: Request, is_local: bool, api_key: str | None) -> None:
+    host = request.headers.get("host", "")
+    if is_local and not is_loopback(host[1:].partition("]")[0] if host[:1] == "[" else host.partition(":")[0]):
+        raise HTTPException(403, "This server answers only to localhost. For other names, start it with --host.")
+    if api_key is None:
+        return
+    scheme, _, given = request.headers.get("authorization", "").partition(" ")
+    if scheme.lower() != "bearer" or not hmac.compare_digest(given.strip().encode(), api_key.encode()):
+        words = "The API key is missing or wrong. Send the header Authorization: Bearer KEY."
+        raise HTTPException(401, words, {"WWW-Authenticate": "Bearer"})
+
+
+async def _refuse(_: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        return _json({"error": error.detail}, error.status_code, error.headers)
+    return _json({"error": str(error)}, 422 if isinstance(error, InputError) else 500)
+
+
+class _Model:
+    """The routes that run the model. One thread does that work, a batch at a time."""
+
+    def __init__(self, predictor: Predictor, limits: ServeLimits, monitor: Monitor) -> None:
+        self._predictor, self._limits, self._monitor = predictor, limits, monitor
+        worker = concurrent.futures.ThreadPoolExecutor(1)
+        self._predictions, self._samples = Batching(self._answer, worker), Batching(self._continue, worker)
+        monitor.waiting.set_function(lambda: len(self._predictions) + len(self._samples))
+
+    async def predict(self, request: Request) -> Response:
+        body = await _body(request, self._limits.max_body_bytes, ("inputs", "task"))
+        if not isinstance(body.get("inputs"), list) or not isinstance(body.get("task"), str | None):
+            raise InputError('inputs should be a list, and task a name, as in {"inputs": ["a text"]}.')
+        request.scope["inputs"] = len(body["inputs"])
+        _check_size(len(body["inputs"]), self._limits.max_inputs, "inputs")
+        checked = self._predictor.checked(body["inputs"], body.get("task"))
+        return _json({"predictions": await self._predictions.submit(checked)})
+
+    def _answer(self, requests: list[list[Checked]], _: None) -> list[Any]:
+        prepared = _by_request(self._predictor.tokenized, requests)
+        for own in prepared:
+            _check_size(sum(len(x.records) for x in own), self._limits.max_windows, "windows of text")
+        answers = _by_request(self._predictor.answer, prepared)
+        self._monitor.batches.observe(sum(map(len, answers)))
+        self._monitor.truncated.inc(sum("truncated" in answer for own in answers for answer in own))
+        return answers
+
+    async def generate(self, request: Request) -> Response:
+        limits = self._limits
+        body = await _body(request, limits.max_body_bytes, ("prompt", *vars(Sampling())))
+        generator, prompt = self._predictor.generator, body.pop("prompt", None)
+        if not isinstance(prompt, str):
+            raise InputError('prompt should be a text, as in {"prompt": "Once"}.')
+        given = {name: value for name, value in body.items() if value is not None}
+        sampling = Sampling(**{"max_new_tokens": min(_DEFAULT_NEW_TOKENS, limits.max_new_tokens), **given})
+        _check_size(sampling.samples, limits.max_samples, "samples")
+        _check_size(sampling.max_new_tokens or 0, limits.max_new_tokens, "new tokens")
+        rows = list(generator.rows([(0, await asyncio.to_thread(generator.prompt_ids, prompt))], sampling))
+        # Each row has its own key and length already.
+        shared = dataclasses.replace(sampling, samples=1, seed=None, max_new_tokens=None)
+        return _json({"samples": [sample._asdict() for sample in await self._samples.submit(rows, shared)]})
+
+    def _continue(self, requests: list[list[Any]], sampling: Sampling) -> list[Any]:
+        return _by_request(lambda rows: self._predictor.generator.continue_rows(rows, sampling), requests)
+
+
+def _by_request(function: Callable[[list[Any]], Any], requests: Sequence[Sequence[Any]]) -> list[list[Any]]:
+    """Calls it once for the items of all the requests, and gives each request its own results."""
+    results = iter(function([item for own in requests for item in own]))
+    return [list(itertools.islice(results, len(own))) for own in requests]
