@@ -53,7 +53,8 @@ def test_the_command_in_the_report_repeats_the_run(bertune, job, tmp_path, task)
 
 def write_run(folder, rights, first_text=0):
     cases = [
-        Case(n, Sample([str(n)], gold="x"), {"right": right, "count": 1}) for n, right in enumerate(rights, first_text)
+        Case(n, Sample([str(n)], gold="x"), {"right": right, "count": 1}, severity=None if right else 1)
+        for n, right in enumerate(rights, first_text)
     ]
     about = {"task": "t", "measures": {"eval_accuracy": ["mean", "right", "count", 1]}, "lower_is_better": []}
     case_file.write_cases(folder, Review(cases[::-1] if "reversed" in folder.name else cases), about)
@@ -73,8 +74,15 @@ def test_runs_are_compared_in_words(bertune, tmp_path, capsys):
     assert "shows no difference" in same
     assert "by no more than noise" in near
     assert f"far is better than {base}, by more than noise: eval_accuracy is 0.900 against 0.700" in far
+    assert near.endswith("It fixes 3 and breaks 1.")
     assert "base is worse than" in said(capsys, others[-1], base)
     assert "by more than noise" in (tmp_path / "comparison.html").read_text()
+
+    # Format 1 began without texts and without `is_error`.
+    path = tmp_path / "base" / case_file.FILE_NAME
+    lines = [{x: y for x, y in row.items() if x not in ("text", "is_error")} for row in support.read_json_lines(path)]
+    support.write_lines(path, map(json.dumps, lines))
+    assert said(capsys, base, others[1]).endswith("It fixes 3 and breaks 1.\n")
 
     stranger = write_run(tmp_path / "stranger", [1] * 100, first_text=1)
     assert "different examples" in bertune(base, stranger, command="report", status=2)

@@ -3,10 +3,12 @@
 import concurrent.futures
 import contextlib
 import http.client
+import json
 import random
 import re
 import signal
 import socket
+import time
 
 import pytest
 
@@ -100,6 +102,33 @@ def test_generation_is_each_requests_own_within_its_limits(tmp_path):
             *(({"temperature": float("nan")}, 422), ({"prompt": "good " * 65}, 422), ({"prompt": None}, 422)),
         ]:
             assert serving.post(port, "/generate", {"prompt": "good", **change})[0] == status
+
+
+def test_generation_streams_the_same_samples_and_stops_when_its_reader_leaves(tmp_path):
+    predictor = Predictor.load(support.write_decoder(tmp_path, max_position_embeddings=1024), "lm")
+    body = {"prompt": "good", "seed": 1, "samples": 2, "max_new_tokens": 30, "min_len": 1000}
+
+    def stream(port, **changes):
+        connection = http.client.HTTPConnection("127.0.0.1", port)
+        connection.request("POST", "/generate", json.dumps(body | changes), {"Content-Type": "application/json"})
+        return connection
+
+    with serving.running(predictor) as port:
+        *earlier, last = map(json.loads, stream(port, stream=True).getresponse())
+        assert last == {"samples": predictor.generate(**body), "is_done": True}
+        assert [len(x["samples"][0]["token_ids"]) for x in earlier] == [4, 8, 12, 16, 20, 24, 28]
+        for streams in (True, False):
+            connection = stream(port, stream=streams, max_new_tokens=1000)
+            if streams:
+                connection.getresponse().readline()
+            connection.close()
+        while 'bertune_request_seconds_count{route="/generate"} 3' not in (metrics := serving.get(port, "/metrics")[1]):
+            time.sleep(0.01)
+    assert float(re.search(r"^bertune_generated_tokens_total (.*)", metrics, re.MULTILINE)[1]) < 1500
+
+
+def test_a_model_without_a_task_is_refused_with_the_ways_to_give_it_one(bertune, tiny_model):
+    assert "fine-tune it first" in bertune(str(tiny_model), command="serve", port=0, status=2)
 
 
 def test_the_predictor_takes_one_input_or_many_and_says_what_it_cut(predictor):

@@ -30,6 +30,8 @@ from bertune.processors import Split
 from bertune.processors.multitask.members import Member
 from bertune.processors.registry import is_dotted_path
 from bertune.processors.text_encoder import LENGTH_SETTINGS
+from bertune.reports.results import task_folder
+from bertune.runs import calibrating
 from bertune.runs.run_settings import ModelSettings
 from bertune.runs.saved_run import EXPORT_FILE, SavedRun, write_run
 from bertune.runs.task_setup import ReadyTask, open_model
@@ -53,6 +55,7 @@ class _Model:
     only: str | None
     facts: dict[str, Any]
     run: SavedRun
+    checkpoint: Path | None
 
     @property
     def members(self) -> Sequence[Member]:
@@ -68,6 +71,9 @@ class _Model:
     def write_facts(self, folder: Path, kind: str, **changes: Any) -> None:
         write_run(folder, {**self.facts, **changes, "export": kind}, EXPORT_FILE)
         for member in self.members:
+            if stored := calibrating.stored_calibration(self.run.folder, member, self.checkpoint):
+                own = task_folder(folder, None if self.only else member.name)
+                storage.write_json(own / calibrating.FILE_NAME, stored)
             for key in ("labels", "tags"):
                 if labels := member.describe().get(key):
                     path = folder / (f"{key}.json" if self.only or member.name is None else f"{member.name}.{key}.json")
@@ -90,7 +96,7 @@ def export(settings: ExportSettings, _: Progress) -> None:
         )
     try:
         with storage.atomic_folder(target) as folder:
-            model = _view(task, run)
+            model = _view(task, run, checkpoint)
             if settings.format == "onnx":
                 _onnx(model, folder, settings, Predictor(task, runner=runner))
             else:
@@ -105,7 +111,7 @@ def export(settings: ExportSettings, _: Progress) -> None:
     _log.info("Exported %s to %s.", checkpoint, target)
 
 
-def _view(task: ReadyTask, run: SavedRun) -> _Model:
+def _view(task: ReadyTask, run: SavedRun, checkpoint: Path | None) -> _Model:
     all_flags = task.settings.by_flag()
     flags = {name: all_flags[name] for name in _KEPT_FLAGS}
     tasks = [member.name for member in task.tasks.members]
@@ -119,7 +125,7 @@ def _view(task: ReadyTask, run: SavedRun) -> _Model:
     model = run.content["model"]
     # Embedding with another task's model changes its pooling.
     model = {**model, "config": {**model["config"], "pooling": task.model.config.pooling}}
-    return _Model(task, only, {"settings": flags, "task": described, "notes": notes, "model": model}, run)
+    return _Model(task, only, {"settings": flags, "task": described, "notes": notes, "model": model}, run, checkpoint)
 
 
 def _without_data(notes: Mapping[str, Any]) -> dict[str, Any]:

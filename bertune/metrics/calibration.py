@@ -15,9 +15,9 @@ _RANGE = 20
 
 def heated(probabilities: Array, temperature: float) -> Array:
     """[N, C], as if the logits had been divided by `temperature`."""
-    from scipy.special import softmax
-
-    return softmax(np.log(np.maximum(probabilities, _SMALLEST)) / temperature, axis=1)
+    logits = np.log(np.maximum(probabilities, _SMALLEST)) / temperature
+    shares = np.exp(logits - logits.max(1, keepdims=True))
+    return shares / shares.sum(1, keepdims=True)
 
 
 def fit_temperature(probabilities: Array, gold: Array) -> float:
@@ -43,6 +43,18 @@ def reliability(confidences: Array, truths: Array) -> dict[str, Any]:
     masks = [numbers == number for number in np.unique(numbers)]
     bins = [[float(confidences[mask].mean()), float(truths[mask].mean()), int(mask.sum())] for mask in masks]
     return {"bins": bins, "error": sum(abs(said - true) * count for said, true, count in bins) / len(truths)}
+
+
+def cutoffs(confidences: Array, truths: Array) -> list[list[float]]:
+    """[least confidence, precision, share taken], rising. No lower confidence gives that precision, in thousandths."""
+    order = np.argsort(confidences)
+    values, firsts = np.unique(confidences[order], return_index=True)
+    taken = len(order) - firsts
+    precisions = np.cumsum(truths[order][::-1])[::-1][firsts] / taken
+    _, places = np.unique(np.maximum.accumulate(np.floor(precisions * 1000 + 1e-9)), return_index=True)
+    # Halfway to the next lower one, since another batch may round a confidence otherwise.
+    values = np.concatenate([[0], (values[:-1] + values[1:]) / 2])
+    return np.stack([values, precisions, taken / len(order)], 1)[places].tolist()
 
 
 def by_threshold(confidences: Array, truths: Array, positives: int) -> list[dict[str, float]]:

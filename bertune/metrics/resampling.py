@@ -73,12 +73,13 @@ def difference(first: Sequence[Rows], second: Sequence[Rows], measure: Measure) 
     gap = means[1] - means[0]
     if len(first) == len(second) == 1:
         low, high = np.percentile(resampled, [2.5, 97.5]).tolist()
-        return Difference(means[0], means[1], low, high, _permutation_p(Tallies([*first[0], *second[0]]), measure, gap))
+        return Difference(means[0], means[1], low, high, permutation_p(first[0], second[0], measure, gap))
     return Difference(means[0], means[1], *_welch(scores, gap, float(np.var(resampled))))
 
 
-def _permutation_p(both: Tallies, measure: Measure, gap: float) -> float:
-    random, as_large = np.random.RandomState(0), 0
+def permutation_p(first: Rows, second: Rows, measure: Measure, gap: float) -> float:
+    """How often swapping the two sides' answers at random gives a difference as large as `gap`."""
+    both, random, as_large = Tallies([*first, *second]), np.random.RandomState(0), 0
     for count in _blocks(both.size, both.width):
         swapped = random.randint(2, size=(count, both.size // 2)).astype(float)
         weights = np.hstack([swapped, 1 - swapped])

@@ -24,6 +24,8 @@ Cache = tuple[tf.Tensor, tf.Tensor]
 INPUTS = {
     "prompt_ids": tf.TensorSpec([None, None], tf.int32),
     "prompt_lengths": tf.TensorSpec([None], tf.int32),
+    # How many of a prompt's tokens were drawn by an earlier call, so that this one draws as that would have.
+    "first_steps": tf.TensorSpec([None], tf.int32),
     # The most new tokens of each row, and its random key.
     "budgets": tf.TensorSpec([None], tf.int32),
     "keys": tf.TensorSpec([None], tf.uint32),
@@ -79,7 +81,8 @@ def generate(config: BertConfig, inputs: Mapping[str, tf.Tensor]) -> dict[str, t
 
         def drawn() -> tf.Tensor:
             scaled = (logits - tf.reduce_max(logits, 1, keepdims=True)) / heat
-            return sampling.draw(scaled, dropout_masks.mixed(inputs["keys"], step), inputs["top_p"], inputs["top_k"])
+            keys = dropout_masks.mixed(inputs["keys"], inputs["first_steps"] + step)
+            return sampling.draw(scaled, keys, inputs["top_p"], inputs["top_k"])
 
         return tf.reshape(tf.cond(heat > 0, drawn, lambda: tf.argmax(logits, 1, tf.int32)), [-1])
 

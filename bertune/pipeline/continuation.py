@@ -35,9 +35,15 @@ class Sample(NamedTuple):
 
 
 class _Row(NamedTuple):
+    """`written` are the tokens after the prompt that are drawn already. They count towards `budget`."""
+
     ids: list[int]
     budget: int
     key: int
+    written: Sequence[int] = ()
+
+    def up_to(self, length: int, so_far: Sample | None) -> "_Row":
+        return self._replace(budget=min(self.budget, length), written=so_far.token_ids if so_far else ())
 
 
 class Generator:
@@ -98,14 +104,16 @@ class Generator:
             yield from self._run(batch, sampling)
 
     def _run(self, rows: Sequence[_Row], sampling: Sampling) -> Iterator[Sample]:
-        width, budget = max(len(row.ids) for row in rows), max(row.budget for row in rows)
+        prompts, budgets = [[*row.ids, *row.written] for row in rows], [row.budget - len(row.written) for row in rows]
+        width, budget = max(map(len, prompts)), max(budgets)
         if self._use_xla:
             width, budget = width + -width % _PROMPT_STEP, budget + -budget % _CACHE_STEP
         end_id = self.encoder.end_id if sampling.eos_token is None else sampling.eos_token
         values = {
-            "prompt_ids": [[0] * (width - len(row.ids)) + row.ids for row in rows],
-            "prompt_lengths": [len(row.ids) for row in rows],
-            "budgets": [row.budget for row in rows],
+            "prompt_ids": [[0] * (width - len(ids)) + ids for ids in prompts],
+            "prompt_lengths": list(map(len, prompts)),
+            "first_steps": [len(row.written) for row in rows],
+            "budgets": budgets,
             "keys": [row.key for row in rows],
             "places": np.zeros(width + budget, np.int32),
             "bias": self._bias,
@@ -119,7 +127,7 @@ class Generator:
         inputs = {name: tf.constant(values[name], spec.dtype) for name, spec in decoding_loop.INPUTS.items()}
         ((outputs, _),) = self._step([inputs], ())
         for row, written, length in zip(rows, outputs["token_ids"], outputs["lengths"], strict=True):
-            ids = written[:length].tolist()
+            ids = [*row.written, *written[:length].tolist()]
             ended = ids[-1] == end_id
             yield Sample(self._continuation(row.ids, ids[: len(ids) - ended]), ids, ended)
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from bertune.processors.lineage import text_key
 from bertune.reports.analysis import MAX_LISTED
+from bertune.reports.diagnosis import FEW_ROWS
 from bertune.reports.review import Sample
 
 _LISTED_TEXTS = 20
@@ -58,7 +59,15 @@ def check_samples(splits: Mapping[str, Callable[[], Iterable[Sample]]]) -> dict[
         "count": int((counts > 1).sum()),
         "rows": _conflicts(splits, keys, texts[counts > 1][:_LISTED_TEXTS].tolist()),
     }
-    return {"checked": list(splits), "balance": balance, "overlap": overlap, "conflicts": conflicts}
+    trained, scored = labels.get("train"), labels["dev"]
+    return {
+        "checked": list(splits),
+        "balance": balance,
+        "overlap": overlap,
+        "conflicts": conflicts,
+        "small_labels": {x: trained[x] for x in trained + scored if trained[x] < FEW_ROWS} if trained else {},
+        "not_in_dev": [label for label in trained or () if label not in scored],
+    }
 
 
 def _conflicts(

@@ -9,11 +9,14 @@ from typing import Any
 from bertune import storage
 from bertune.pipeline.scoring import Evaluation
 from bertune.pipeline.trials import as_trial, spreads
+from bertune.reports.errors import worst_first, write_errors
 from bertune.reports.results import write_predictions
+from bertune.reports.review import Case, Review
 from bertune.reports.trial_results import write_trial_results
 from bertune.runs.run_settings import RunSettings
 
 FILE_NAME = "out_of_fold_predictions.jsonl"
+DOUBTS_FILE = "likely_wrong_labels.csv"
 
 _log = logging.getLogger(__name__)
 
@@ -21,6 +24,7 @@ _log = logging.getLogger(__name__)
 def run_folds(settings: RunSettings, run_one: Callable[[RunSettings], Evaluation | None]) -> dict[str, Any] | None:
     """Returns each metric's mean and deviation."""
     count, folder, trials, by_row = settings.trials.num_folds or 0, settings.output_dir, [], {}
+    doubted: list[Case] = []
     with storage.exclusive_use(folder):
         for number in range(1, count + 1):
             _log.info("Fold %d of %d.", number, count)
@@ -33,9 +37,21 @@ def run_folds(settings: RunSettings, run_one: Callable[[RunSettings], Evaluation
             task: Any = scored.member.task
             for row, example, prediction in zip(task.held_out_rows(), scored.examples, scored.predictions, strict=True):
                 by_row[row] = {**prediction, "fold": number, "gold": task.report_sample(example).gold}
+            doubted += _doubted(review := task.report_review(scored.examples, scored.predictions))
             gc.collect()
         write_predictions(folder / FILE_NAME, (by_row[row] for row in sorted(by_row)))
+        write_errors(folder / DOUBTS_FILE, worst_first(doubted), "Doubt" if review.choices else review.severity)
         summary = write_trial_results(folder, trials)
         storage.sync(folder)
     _log.info("Each row's answer, from the model that did not train on it, is in %s.", folder / FILE_NAME)
+    _log.info("%s lists the %s rows that it got wrong, the likeliest wrong label first.", DOUBTS_FILE, len(doubted))
     return spreads(summary)
+
+
+def _doubted(review: Review) -> list[Case]:
+    """With one label, a row is doubted by how much likelier the answer is than its own label."""
+    if review.choices:
+        for case, shares, gold in zip(review.cases, *review.choices, strict=True):
+            if case.severity is not None:
+                case.severity -= float(shares[gold]) if gold >= 0 else 0.0
+    return worst_first(review.cases)

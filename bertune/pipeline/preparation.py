@@ -19,10 +19,12 @@ from bertune.pipeline.records.splits import SplitRecords
 from bertune.pipeline.scoring import LOSS_NAMES
 from bertune.processors import Split
 from bertune.processors.lineage import SeenTexts
+from bertune.processors.multitask.members import Member
 from bertune.processors.multitask.mixture import Tasks, options_before
 from bertune.processors.own_data import OwnDataProcessor
 from bertune.processors.user_files import UserFileProcessor
 from bertune.reports.preview import preview
+from bertune.runs.calibrating import Calibration
 from bertune.runs.parent_run import seen_texts
 from bertune.runs.run_settings import AUTO_PRECISION, RunSettings
 from bertune.runs.saved_run import SavedRun, write_run
@@ -63,6 +65,12 @@ class PreparedRun(ReadyTask):
     @property
     def best_name(self) -> str:
         return f"best_{self.eval_name}" if self.eval_name else "best"
+
+    def calibration(self, member: Member, weights: Path | None = None) -> Calibration | None:
+        """An evaluation in this command has just fitted one."""
+        if self.settings.do_eval:
+            return Calibration.asked(self.settings.confidence, self.results_folder, member, None)
+        return super().calibration(member, weights)
 
     def fingerprint(self) -> dict[str, Any]:
         """What the workers of one job must have in common. Their paths may differ."""

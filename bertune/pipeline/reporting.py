@@ -15,44 +15,63 @@ from bertune.estimator import history
 from bertune.metrics.tallies import Tallies
 from bertune.pipeline.data_checks import check_samples, split_counts
 from bertune.pipeline.preparation import PreparedRun, cache_folder
-from bertune.pipeline.records.splits import WORRYING_TRUNCATED_SHARE, WORRYING_UNKNOWN_SHARE
+from bertune.pipeline.report_evidence import Answers, explain_errors, has_whole_texts, word_baseline
 from bertune.pipeline.scoring import Evaluation, Scored
 from bertune.pipeline.train_log import FILE_NAME as LOG_FILE
 from bertune.pipeline.train_log import read_log
 from bertune.processors import Processor, Split
 from bertune.processors.multitask.student import COUNTED
 from bertune.processors.registry import is_built_in
-from bertune.reports import analysis
+from bertune.reports import analysis, errors
 from bertune.reports.case_file import write_cases
+from bertune.reports.diagnosis import diagnose
 from bertune.reports.pages import write_report
 from bertune.reports.results import rounded_results, task_folder
 from bertune.reports.review import Case, Review, Sample
+from bertune.runs.calibrating import can_calibrate, write_calibration
 from bertune.runs.run_settings import RunSettings
 from bertune.runs.saved_run import FILE_NAME as RUN_FILE
 
 _CURVE_POINTS = 400
-_FEW_CASES = 50
+
+# Each reads the samples of a split anew.
+_Splits = dict[str, Callable[[], Iterable[Sample]]]
 
 _log = logging.getLogger(__name__)
 
 
-def write_reports(job: PreparedRun, evaluation: Evaluation) -> None:
+def write_reports(job: PreparedRun, evaluation: Evaluation, answers: Answers) -> None:
     folder, headlines = job.results_folder, {}
     saved = storage.read_json_object(storage.fetch(job.settings.output_dir / RUN_FILE))
     shared = {"model": saved["settings"]["init_checkpoint"], "commands": _commands(saved, job.settings)}
+    findings: dict[str, list[Any]] = {}
     for task in evaluation.tasks:
         own, name = task_folder(folder, task.member.name), task.member.name or evaluation.task_name
-        review, sample = _review(task)
-        report = _task_report(task, review, name, own) | shared
-        report |= {
-            "data": _data(job, saved, task, sample),
-            "curves": _curves(job, task.member.name, task.member.task.metric_names()[0]),
-        }
-        write_report(own, report | {"warnings": _warnings(report, saved)})
+        processor, (review, sample) = task.member.task, _review(task)
+        has_texts = has_whole_texts(task) and len(review.cases) == len(task.examples)
+        if has_texts and job.settings.evaluation.explain_errors:
+            explain_errors(job, task, review, answers)
+        report, splits = _task_report(task, review, name, own) | shared, _splits(job, saved, task, sample)
+        main = report["headline"][0]
+        report |= {"data": _data(saved, task, splits), "curves": _curves(job, task.member.name, main["name"])}
+        report["word_baseline"] = None
+        if has_texts and "train" in splits and main["interval"]:
+            measure = review.measures[main["name"]]
+            report["word_baseline"] = word_baseline(task, review, splits["train"], main["name"], measure)
+        found = diagnose(report, saved["settings"], processor.is_higher_better(main["name"]))
+        for finding in found:
+            _log.warning("%s%s %s", f"{name}: " * bool(task.member.name), finding.text, finding.remedy)
+        findings[name] = [finding._asdict() for finding in found]
+        report |= {"diagnosis": findings[name], "warnings": [finding.text for finding in found]}
+        if is_calibrated := can_calibrate(task.member) and report["calibration"] is not None:
+            write_calibration(own, report["calibration"], task.results["global_step"])
+        errors.write_errors(own / errors.FILE_NAME, errors.worst_first(review.cases), review.severity)
+        write_report(own, report, error_rows=errors.page_rows(review), is_calibrated=is_calibrated)
         headlines[name] = report["headline"]
     if evaluation.tasks[0].member.name is not None:
         overview = {"task": ", ".join(headlines), "tasks": headlines, "results": rounded_results(evaluation.results)}
-        write_report(folder, {**overview, **shared, "curves": _curves(job, None, job.tasks.metric_names()[0])})
+        overview |= {"diagnosis": findings, "curves": _curves(job, None, job.tasks.metric_names()[0])}
+        write_report(folder, overview | shared)
 
 
 def _review(task: Scored) -> tuple[Review, Callable[[Any], Sample]]:
@@ -82,9 +101,8 @@ def _task_report(task: Scored, review: Review, name: str, folder: Path) -> dict[
     return report | analysis.analyse(review, tallies, measures, names, lower)
 
 
-def _data(job: PreparedRun, saved: Mapping[str, Any], task: Scored, sample: Callable[[Any], Sample]) -> dict[str, Any]:
-    inputs, processor = saved["inputs"], task.member.task
-    splits: dict[str, Callable[[], Iterable[Sample]]] = {}
+def _splits(job: PreparedRun, saved: Mapping[str, Any], task: Scored, sample: Callable[[Any], Sample]) -> _Splits:
+    inputs, splits = saved["inputs"], _Splits()
     # A trial's records are beside its folder.
     folder = job.settings.output_dir
     entry, caches = job.data.get(Split.TRAIN), (cache_folder(job.settings), folder.parent / "records")
@@ -95,6 +113,11 @@ def _data(job: PreparedRun, saved: Mapping[str, Any], task: Scored, sample: Call
     if paths:
         splits["train"] = lambda: map(sample, job.tasks.examples_of(task.member, read_examples(*paths)))
     splits["dev"] = lambda: map(sample, task.examples)
+    return splits
+
+
+def _data(saved: Mapping[str, Any], task: Scored, splits: _Splits) -> dict[str, Any]:
+    inputs, processor = saved["inputs"], task.member.task
     counts = {name: task.member.own(inputs[name]) for name in ("train", "dev") if name in inputs}
     return {
         "splits": [split_counts(x, y, {**processor.counted, **COUNTED}) for x, y in counts.items()],
@@ -116,27 +139,6 @@ def _curves(job: PreparedRun, task: str | None, metric: str) -> dict[str, Any]:
         key = f"{task}.{name}" if task else name
         curves[curve] = [[entry["global_step"], entry[key]] for entry in evaluations if key in entry]
     return {**curves, "metric": metric}
-
-
-def _warnings(report: Mapping[str, Any], saved: Mapping[str, Any]) -> list[str]:
-    found, data = [], report["data"]
-    if report["beats_baseline"] is False:
-        found.append("The model does not beat the baseline by more than noise, in a paired test.")
-    if report["count"] < _FEW_CASES:
-        found.append(f"With only {report['count']} {report['unit']}, the intervals are too narrow to rely on.")
-    if data["overlap"] and (count := data["overlap"]["count"]):
-        found.append(f"{count:,} of the {data['splits'][-1]['used']:,} dev examples are in the training set too.")
-    for split in data["splits"]:
-        if split["unknown_share"] > WORRYING_UNKNOWN_SHARE:
-            found.append(f"{split['unknown_share']:.0%} of the {split['name']} tokens are unknown to the vocabulary.")
-        if split["truncated"] > WORRYING_TRUNCATED_SHARE * split["used"]:
-            found.append(f"{split['truncated']:,} of the {split['used']:,} {split['name']} examples are truncated.")
-    is_tuned = any(name.startswith("eval_untuned") for name in report["results"])
-    if is_tuned or saved["settings"]["use_best_checkpoint"]:
-        found.append(
-            f"The {'threshold' if is_tuned else 'checkpoint'} was chosen on dev, so these scores are a little high."
-        )
-    return found
 
 
 def _commands(saved: Mapping[str, Any], settings: RunSettings) -> list[str]:

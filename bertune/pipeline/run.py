@@ -2,7 +2,8 @@
 
 import contextlib
 import logging
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -29,18 +30,22 @@ from bertune.pipeline.linear_start import linear_head
 from bertune.pipeline.new_labels import fitted_head
 from bertune.pipeline.preparation import PreparedRun, prepare
 from bertune.pipeline.progress import Progress
+from bertune.pipeline.records.splits import SplitRecords
 from bertune.pipeline.reporting import write_reports
 from bertune.pipeline.scoring import LOSS_NAMES, Evaluation
 from bertune.pipeline.train_log import FILE_NAME as LOG_FILE
 from bertune.pipeline.train_log import TrainLogHook
 from bertune.pipeline.trials import as_trial, run_trials
 from bertune.processors import Split
+from bertune.processors.base import Prediction
+from bertune.processors.multitask.members import Row
 from bertune.processors.multitask.mixture import MEAN_SCORE
 from bertune.reports.results import headline, set_results_aside, task_folder, write_eval_results
 from bertune.reports.trial_results import trial_folder, write_trial_results
 from bertune.runs.run_settings import RunSettings
 from bertune.runs.saved_run import SavedRun, update_notes
 from bertune.storage import checkpoint_files
+from bertune.storage.scratch import scratch_folder
 
 Results = dict[str, Any]
 
@@ -127,6 +132,12 @@ def _report(
         estimator = create_estimator(job, hardware, split)
         return estimator.predict(create_input_fn(job, hardware, split, entry), checkpoint_path=checkpoint)
 
+    def answers(rows: Iterable[Row]) -> list[Prediction]:
+        records = SplitRecords(Split.DEV, job.tasks, job.model.encoder)
+        with tempfile.TemporaryDirectory(dir=scratch_folder()) as cache:
+            entry = records.cached_examples("explain", rows, settings, Path(cache), Progress())
+            return create_scorer(job, hardware, Split.DEV, progress, entry).predictions(outputs(Split.DEV, entry))
+
     if settings.do_eval:
         step = checkpoints.saved_step(checkpoint) if checkpoint else 0
         if evaluation is None or evaluation.results["global_step"] != step:
@@ -137,10 +148,12 @@ def _report(
             # The head may depend on what was adopted.
             job.kept_graph.clear()
         _write_results(job, evaluation)
-        write_reports(job, evaluation)
+        write_reports(job, evaluation, answers)
         _log.info("Evaluated %s. The report is %s.", weights_name, job.results_folder / "report.html")
     if settings.do_predict:
-        paths = create_scorer(job, hardware, Split.TEST, progress).write_predictions(outputs(Split.TEST), folder)
+        calibrations = {member.name: job.calibration(member, checkpoint) for member in job.tasks.members}
+        scorer = create_scorer(job, hardware, Split.TEST, progress)
+        paths = scorer.write_predictions(outputs(Split.TEST), folder, calibrations)
         count = job.data[Split.TEST].counts["examples"]
         _log.info("Wrote %s predictions of %s to %s.", f"{count:,}", weights_name, listing(paths))
     if job.lessons:

@@ -19,6 +19,7 @@ from bertune.processors.multitask.teacher_outputs import write_teacher_outputs
 from bertune.processors.prediction_files import write_prediction_files
 from bertune.reports.probabilities import compact
 from bertune.reports.results import task_folder
+from bertune.runs.calibrating import Calibration
 
 Outputs = Iterator[Mapping[str, Any]]
 
@@ -78,11 +79,18 @@ class Scorer:
         results |= {"loss": results["eval_loss"], "num_examples": len(examples)}
         return Scored(member, examples, predictions, losses, results)
 
-    def write_predictions(self, outputs: Outputs, folder: Path) -> list[Path]:
-        return [
-            write_prediction_files(member, folder, decoded, functools.partial(self._examples, member))
-            for member, decoded in self._by_member(outputs, "Predicting")
-        ]
+    def predictions(self, outputs: Outputs) -> list[Prediction]:
+        return [compact(x) for _, decoded in self._by_member(outputs, "Explaining") for _, _, x in decoded]
+
+    def write_predictions(
+        self, outputs: Outputs, folder: Path, calibrations: Mapping[str | None, Calibration | None]
+    ) -> list[Path]:
+        paths = []
+        for member, decoded in self._by_member(outputs, "Predicting"):
+            if calibration := calibrations[member.name]:
+                decoded = ((example, windows, calibration(x)) for example, windows, x in decoded)
+            paths.append(write_prediction_files(member, folder, decoded, functools.partial(self._examples, member)))
+        return paths
 
     def _examples(self, member: Member) -> Iterator[Any]:
         return self.tasks.examples_of(member, self.entry.examples())

@@ -17,7 +17,9 @@ def write_prediction_files(
     task, own = member.task, task_folder(folder, member.name)
     write_predictions(path := own / "predictions.jsonl", task.keep_outputs(own, decoded))
     task.post_process(own, _Results(examples, path))
-    task.write_submission(folder / "glue_submission", read_predictions(path))
+    # A leaderboard takes no row without a label.
+    if "abstained" not in next(read_predictions(path)):
+        task.write_submission(folder / "glue_submission", read_predictions(path))
     return path
 
 

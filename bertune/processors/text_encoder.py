@@ -7,7 +7,7 @@ from typing import Any
 
 from bertune.backbones import Backbone, Bert, Grover, SpecialTokens
 from bertune.backbones.backbone import Tokenizer
-from bertune.data.features import INPUT_STARTS, TEXT_FEATURES, Record
+from bertune.data.features import INPUT_STARTS, TEXT_FEATURES, Record, Value
 from bertune.errors import InputError, listing
 from bertune.tokenization.byte_pairs import GROVER_FIELDS, GROVER_START
 
@@ -82,7 +82,7 @@ class TextEncoder:
             return f"{text[:size]} {text[-size:]}"
         return {"head": text[:size], "tail": text[-size:]}.get(self.truncation, text)
 
-    def cut(self, ids: list[int], room: int) -> list[int]:
+    def cut(self, ids: list[Value], room: int) -> list[Value]:
         """At most `room` of them: the first, the last, or half of each."""
         at_start = {"head": room, "tail": 0, "both": room // 2}[self.truncation]
         return ids if len(ids) <= room else ids[:at_start] + ids[len(ids) - (room - at_start) :]

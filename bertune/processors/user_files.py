@@ -88,7 +88,7 @@ class UserFileProcessor(OwnDataProcessor):
                 texts = self.report_sample(example).texts
                 cells = [example.guid, texts[-1]] if row is None else row.cells[: len(names)]
                 own = ["; ".join(cell) if isinstance(cell, list) else cell or "" for cell in cells]
-                note = "" if all(text.strip() for text in texts) else "blank text"
+                note = "unsure" * prediction.get("abstained", False) if all(map(str.strip, texts)) else "blank text"
                 yield [*own, *prediction_table.answer_columns(prediction).values(), note]
 
         answers = prediction_table.answer_columns(next(iter(results))[1])

@@ -1,7 +1,5 @@
 """From a review to the sections of `report.json`."""
 
-import heapq
-import itertools
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -12,16 +10,14 @@ import numpy as np
 from bertune.metrics import calibration, resampling
 from bertune.metrics.classification import precision_recall_f1
 from bertune.metrics.tallies import Measure, Tallies
-from bertune.reports.review import Case, LabelGroup, Mark, Review
+from bertune.reports import errors
+from bertune.reports.review import WRONG_BOUNDARY, Case, LabelGroup, Review
 from bertune.tokenization.basic import CJK_CHARACTERS
 
-MAX_ERRORS = 300
 MAX_MATRIX_LABELS = 200
 MAX_LISTED = 2000
-MAX_TEXT_CHARACTERS = 700
 
 _CALIBRATED_VALUES = 1_000_000
-_BESIDE_MARKS = 240
 _LENGTH_GROUPS = 5
 _LISTED_CONFUSIONS = 15
 _WORD = re.compile(rf"[{CJK_CHARACTERS}]|[^\s{CJK_CHARACTERS}]+")
@@ -46,7 +42,6 @@ def analyse(
     ranges, trivial = resampling.intervals(tallies, measures), Tallies([case.baseline for case in review.cases])
     has_baseline = [name for name in measures if review.baseline and name != "eval_loss"]
     baselines = {name: resampling.whole(trivial, measures[name]) for name in has_baseline}
-    errors = [case for case in review.cases if case.severity is not None]
     main = next(iter(measures), "")
     return {
         "unit": review.unit,
@@ -61,12 +56,7 @@ def analyse(
         "points": [list(point) for point in review.points[:: len(review.points) // MAX_LISTED + 1]],
         "by_length": {"metric": main, "groups": _by_length(review.cases, measures[main])} if main else None,
         "gains": _gains(review, main, measures[main]) if main and review.shows_gains else None,
-        "errors": {
-            "title": review.errors_title,
-            "severity": review.severity,
-            "count": len(errors),
-            "rows": [_error(case) for case in heapq.nlargest(MAX_ERRORS, errors, key=lambda x: x.severity or 0)],
-        },
+        "errors": errors.summary(review),
     }
 
 
@@ -104,21 +94,24 @@ def _matrix(group: LabelGroup, labels: list[str], most_confused: list[str | None
     from scipy.cluster import hierarchy
     from scipy.spatial.distance import squareform
 
-    kept = sorted([x for x in dict.fromkeys([*most_confused, *labels]) if x is not None][:MAX_MATRIX_LABELS])
-    places = {label: place for place, label in enumerate([*kept, None])}
+    others = [WRONG_BOUNDARY, None]
+    kept = sorted(
+        [x for x in dict.fromkeys([*most_confused, *labels]) if x is not None and x not in others][:MAX_MATRIX_LABELS]
+    )
+    places = {label: place for place, label in enumerate([*kept, *others])}
     counts = np.zeros([len(places)] * 2, int)
     for (gold, answer), count in group.confusions.items():
         if gold in places and answer in places:
             counts[places[gold], places[answer]] = count
     order = list(range(len(kept)))
     if len(kept) > 12:
-        shares = (counts / np.maximum(counts.sum(1, keepdims=True), 1))[:-1, :-1]
+        shares = (counts / np.maximum(counts.sum(1, keepdims=True), 1))[: len(kept), : len(kept)]
         order = hierarchy.leaves_list(
             hierarchy.linkage(squareform(2 - shares - shares.T, checks=False), "average")
         ).tolist()
-    order += [len(kept)] * bool(counts[-1].any() or counts[:, -1].any())
+    order += [places[x] for x in others if counts[places[x]].any() or counts[:, places[x]].any()]
     return {
-        "labels": [[*kept, None][place] for place in order],
+        "labels": [[*kept, *others][place] for place in order],
         "left_out": len(set(labels) - set(kept)),
         "rows": [[[int(at), int(row[at])] for at in np.flatnonzero(row)] for row in counts[np.ix_(order, order)]],
     }
@@ -139,13 +132,15 @@ def _probabilities(review: Review) -> dict[str, Any]:
         (x[sample] for x in review.choices) if review.choices else (np.stack([1 - said, said], 1), truths * 1)
     )
     temperature = calibration.fit_temperature(choices, gold)
-    curves = [
-        calibration.reliability(*((x.max(1), x.argmax(1) == gold) if review.choices else (x[:, 1], truths)))
+    claims = [
+        (x.max(1), x.argmax(1) == gold) if review.choices else (x[:, 1], truths)
         for x in (choices, calibration.heated(choices, temperature))
     ]
+    before, after = (calibration.reliability(*own) for own in claims)
     meaning = "the answer is right" if review.choices else decisions.meaning
     return {
-        "calibration": {"meaning": meaning, "temperature": temperature, "before": curves[0], "after": curves[1]},
+        "calibration": {"meaning": meaning, "temperature": temperature, "before": before, "after": after}
+        | {"cutoffs": calibration.cutoffs(*claims[1])},
         "thresholds": {
             "meaning": decisions.meaning,
             "rows": calibration.by_threshold(all_said, all_truths, decisions.positives),
@@ -183,32 +178,3 @@ def _gains(review: Review, name: str, measure: Measure) -> dict[str, Any]:
     }
     kept = rows if len(rows) <= MAX_LISTED else [*rows[: MAX_LISTED // 2], *rows[-MAX_LISTED // 2 :]]
     return {"metric": name, **counts, "same": len(rows) - sum(counts.values()), "rows": kept}
-
-
-def _error(case: Case) -> dict[str, Any]:
-    *others, last = case.shown or case.sample.texts or [""]
-    texts = [*(_segments(text, ()) for text in others), _segments(last, case.marks)]
-    gold, answer = (x and x[:MAX_TEXT_CHARACTERS] for x in (case.sample.gold, case.answer))
-    return {
-        "id": str(case.id),
-        "texts": texts,
-        "is_marked": bool(case.marks),
-        "gold": gold,
-        "answer": answer,
-        "severity": case.severity,
-    }
-
-
-def _segments(text: str, marks: Sequence[Mark]) -> list[dict[str, Any]]:
-    """The text cut at every mark's ends. Each part has the `sides` that cover it, and the labels that end with it."""
-    cuts = sorted({0, len(text), *(edge for mark in marks for edge in mark[:2])})
-    room, parts = _BESIDE_MARKS if marks and len(text) > MAX_TEXT_CHARACTERS else MAX_TEXT_CHARACTERS, []
-    for start, end in itertools.pairwise(cuts):
-        own, piece = [mark for mark in marks if mark.start <= start and end <= mark.end], text[start:end]
-        if len(piece) > room:
-            # What lies next to a mark is kept, and of a text without any, both ends.
-            keeps_start, keeps_end = start > 0 or not marks, end < len(text) or not marks
-            piece = f"{piece[: room // 2] * keeps_start} … {piece[-room // 2 :] * keeps_end}"
-        ending = [[mark.side, mark.label] for mark in own if mark.end == end and mark.label]
-        parts.append({"text": piece, "sides": sorted({mark.side for mark in own}), "labels": ending})
-    return parts

@@ -13,13 +13,27 @@ from bertune.reports.review import Review
 FORMAT_VERSION = 1
 FILE_NAME = "eval_examples.jsonl"
 
+_KEPT_CHARACTERS = 200
+
+
+class Answer(NamedTuple):
+    """`text` is the start of the example's, and is empty in a file that has none."""
+
+    id: str
+    text: str
+    gold: str
+    answer: str
+    is_error: bool
+
 
 class StoredCases(NamedTuple):
-    """`rows` are ordered by their examples' digests, so that two runs' pair up."""
+    """`rows` and `answers` are ordered by their examples' digests, so that two runs' pair up."""
 
+    folder: Path
     about: Mapping[str, Any]
     examples_digest: str
     rows: list[Mapping[str, float]]
+    answers: list[Answer]
 
 
 def write_cases(folder: Path, review: Review, about: Mapping[str, Any]) -> None:
@@ -29,6 +43,8 @@ def write_cases(folder: Path, review: Review, about: Mapping[str, Any]) -> None:
             "id": case.id,
             "gold": case.sample.gold,
             "answer": case.answer,
+            "is_error": case.severity is not None,
+            "text": "\n".join(text[:_KEPT_CHARACTERS] for text in (case.shown or case.sample.texts)[:2]),
             "sha256": storage.value_digest([case.sample.texts, case.sample.gold])[:16],
             "tallies": case.tallies,
         }
@@ -50,7 +66,8 @@ def read_cases(path: Path) -> StoredCases:
                     storage.check_format_version(path, row, FORMAT_VERSION)
                     about = {name: row[name] for name in ("task", "unit", "count", "measures", "lower_is_better")}
                 else:
-                    pairs.append((str(row["sha256"]), {name: float(x) for name, x in row["tallies"].items()}))
+                    tallies = {name: float(x) for name, x in row["tallies"].items()}
+                    pairs.append((str(row["sha256"]), tallies, _answer(row)))
         except InputError:
             raise
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
@@ -58,4 +75,12 @@ def read_cases(path: Path) -> StoredCases:
     if not pairs or len(pairs) != about["count"]:
         raise InputError(f"{path}: is cut short. Run --do_eval again.")
     pairs.sort(key=lambda pair: pair[0])
-    return StoredCases(about, storage.value_digest([digest for digest, _ in pairs]), [tallies for _, tallies in pairs])
+    digests, rows, answers = map(list, zip(*pairs, strict=True))
+    return StoredCases(path.parent, about, storage.value_digest(digests), rows, answers)
+
+
+def _answer(row: Mapping[str, Any]) -> Answer:
+    text, gold, answer = (str(row.get(name) or "")[: 3 * _KEPT_CHARACTERS] for name in ("text", "gold", "answer"))
+    # A file without `is_error` has one of these tallies, if its answers are either right or wrong.
+    is_right = next((row["tallies"][x] for x in ("frame", "right", "exact_match") if x in row["tallies"]), False)
+    return Answer(str(row["id"]), text, gold, answer, bool(row.get("is_error", not is_right)))

@@ -1,5 +1,7 @@
 """`bertune report`: runs beside the first one, on the same examples."""
 
+import os
+import urllib.parse
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,11 +13,15 @@ from bertune.metrics.tallies import Tallies
 from bertune.reports import case_file
 from bertune.reports.case_file import StoredCases
 from bertune.reports.pages import number, render
+from bertune.reports.run_changes import changes
 from bertune.reports.trial_results import FILE_NAME as RESULTS_FILE
 from bertune.reports.trial_results import trial_folder
 
 FORMAT_VERSION = 1
 MAX_RUNS = 100
+
+# A page lists this many fixed rows in all, and as many broken ones.
+_LISTED_ROWS = 2000
 
 
 class _Run(NamedTuple):
@@ -83,6 +89,7 @@ def _task(
     found = [resampling.difference([x.rows for x in first], [x.rows for x in own], measure) for _, own in others]
     runs: list[dict[str, Any]] = [
         {"name": name, "trials": len(first), "value": found[0].first, "scores": _scores(first, shared)}
+        | {"folder": storage.shown(first[0].folder)}
     ]
     for (other, own), gap, p_value in zip(others, found, resampling.holm([x.p_value for x in found]), strict=True):
         is_better = (gap.second > gap.first) != (chosen in about["lower_is_better"])
@@ -94,7 +101,8 @@ def _task(
             "p_value": p_value,
             "verdict": verdict,
         }
-        runs.append(run | {"words": _words(runs[0], run, chosen)})
+        run |= {"folder": storage.shown(own[0].folder), **changes(first, own, _LISTED_ROWS // len(others))}
+        runs.append(run | {"words": _words(runs[0], run, chosen) + _changes_in_words(run)})
     return {"task": about["task"], "metric": chosen, "count": about["count"], "unit": about["unit"], "runs": runs}
 
 
@@ -115,6 +123,14 @@ def _words(first: dict[str, Any], run: dict[str, Any], metric: str) -> str:
     return f"{run['name']} is {run['verdict']} than {first['name']}, by more than noise: {facts}{caution}"
 
 
+def _changes_in_words(run: dict[str, Any]) -> str:
+    fixed, broken = run["fixed"]["count"], run["broken"]["count"]
+    settings = listing((f"{name} from {before!r} to {after!r}" for name, before, after in run["settings"] or ()), 4)
+    return f" It fixes {fixed:,} and breaks {broken:,}." * bool(fixed or broken) + f" It changes {settings}." * bool(
+        settings
+    )
+
+
 def in_words(comparison: dict[str, Any]) -> Iterator[str]:
     for task in comparison["tasks"]:
         yield f"{task['task']}, on the same {task['count']:,} {task['unit']}:"
@@ -123,4 +139,9 @@ def in_words(comparison: dict[str, Any]) -> Iterator[str]:
 
 def write_comparison(folder: Path, comparison: dict[str, Any]) -> None:
     storage.write_json(folder / "comparison.json", comparison)
-    storage.write_lines(folder / "comparison.html", [render("comparison", **comparison)])
+
+    def report_link(run_folder: str) -> str:
+        path = os.path.relpath(storage.mapped_path(run_folder) / "report.html", storage.mapped_path(folder))
+        return f"./{urllib.parse.quote(os.fsencode(Path(path).as_posix()))}"
+
+    storage.write_lines(folder / "comparison.html", [render("comparison", **comparison, report_link=report_link)])

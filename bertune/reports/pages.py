@@ -3,11 +3,13 @@
 import base64
 import functools
 import hashlib
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import jinja2
+from markupsafe import Markup
 
 from bertune import storage
 from bertune.reports import charts
@@ -28,6 +30,11 @@ def number(value: float | None) -> str:
     )
 
 
+def _breakable(name: object) -> Markup:
+    """A name that a narrow column may break after a slash or an underscore."""
+    return Markup("<wbr>").join(re.split(r"(?<=[_/])", str(name)))
+
+
 @functools.cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
@@ -38,6 +45,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {"number": number, "metric": lambda name: name.replace("eval_", "").replace("_", " ")}
+    environment.filters["breakable"] = _breakable
     environment.globals["chart"] = charts.chart
     return environment
 
@@ -45,12 +53,13 @@ def _environment() -> jinja2.Environment:
 def render(page: str, **values: Any) -> str:
     """The page's own script is the only one that its policy lets run."""
     path = _TEMPLATES / f"{page}.js"
-    script = path.read_text(encoding="utf-8") if path.exists() else ""
+    script = "".join(x.read_text(encoding="utf-8") for x in (_TEMPLATES / "elements.js", path) if path.exists())
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     text = _environment().get_template(f"{page}.html").render(script=script, script_digest=digest, **values)
     return text.encode(errors="backslashreplace").decode()
 
 
-def write_report(folder: Path, report: Mapping[str, Any]) -> None:
+def write_report(folder: Path, report: Mapping[str, Any], **for_the_page: Any) -> None:
     storage.write_json(folder / REPORT_FILE, {**report, "format_version": FORMAT_VERSION})
-    storage.write_lines(folder / "report.html", [render("mixture" if "tasks" in report else "report", **report)])
+    page = render("mixture" if "tasks" in report else "report", **report, **for_the_page)
+    storage.write_lines(folder / "report.html", [page])

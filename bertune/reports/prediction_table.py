@@ -21,8 +21,8 @@ _log = logging.getLogger(__name__)
 def answer_columns(prediction: Mapping[str, Any]) -> dict[str, str | float]:
     columns: dict[str, str | float] = {}
     if "label" in prediction:
-        label = prediction["label"]
-        columns |= {"predicted_label": label, "probability": prediction["probabilities"][label]}
+        label, by_label = prediction["label"], prediction["probabilities"]
+        columns |= {"predicted_label": label or "", "probability": by_label.get(label, max(by_label.values()))}
     if "labels" in prediction:
         shares = [f"{prediction['probabilities'][label]:.4f}" for label in prediction["labels"]]
         columns |= {"predicted_labels": "; ".join(prediction["labels"]), "probabilities": "; ".join(shares)}

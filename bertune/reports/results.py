@@ -55,7 +55,8 @@ def set_results_aside(folder: Path) -> Path | None:
     step = re.search(rb'"global_step": ([0-9]+)', results.read_bytes())
     aside = folder / f"results_of_step_{step[1].decode() if step else 'unknown'}"
     # The file that shows that there is something to move goes last, in case the run is killed.
-    names = ("eval_results.txt", "report.html", "report.json", "eval_examples.jsonl", "results.txt", "results.json")
+    names = ["eval_results.txt", "report.html", "report.json", "eval_examples.jsonl", "results.txt", "results.json"]
+    names += ["errors.csv", "calibration.json"]
     for path in [x for name in (*names, results.name) for x in (*folder.glob(f"tasks/*/{name}"), *folder.glob(name))]:
         with storage.atomic_path(aside / path.relative_to(folder)) as temporary:
             temporary.write_bytes(path.read_bytes())

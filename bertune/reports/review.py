@@ -7,6 +7,11 @@ from typing import Any, NamedTuple
 
 from bertune.metrics.tallies import Measure
 
+# A gold label and the answer in its place. None is no label.
+Pair = tuple[str | None, str | None]
+# Stands for the answer where an entity has the right type and other words.
+WRONG_BOUNDARY = "(wrong boundary)"
+
 
 class Sample(NamedTuple):
     """An example as a reader sees it. `labels` count towards the balance; `gold` is its whole answer, if it has one."""
@@ -25,12 +30,20 @@ class Mark(NamedTuple):
     label: str = ""
 
 
+class Fault(NamedTuple):
+    """One thing that is wrong with an answer. `probability` is the model's for `label`."""
+
+    kind: str
+    label: str
+    probability: float | None = None
+
+
 @dataclass
 class Case:
     """What is resampled as one: an example, or a query.
 
     `baseline` has the tallies of the trivial answer. `severity` orders the errors, and is None for a right answer.
-    `shown` stands in for the sample's texts in their list.
+    `shown` stands in for the sample's texts in their list. `confusions` are its wrong pairs of labels.
     """
 
     id: Any
@@ -41,6 +54,9 @@ class Case:
     severity: float | None = None
     marks: Sequence[Mark] = ()
     shown: Sequence[str] | None = None
+    faults: Sequence[Fault] = ()
+    confusions: Sequence[Pair] = ()
+    explanation: Mapping[str, Any] | None = None
 
 
 class Decisions(NamedTuple):
@@ -57,7 +73,7 @@ class LabelGroup(NamedTuple):
 
     title: str
     prefix: str
-    confusions: collections.Counter[tuple[str | None, str | None]]
+    confusions: collections.Counter[Pair]
 
 
 @dataclass
@@ -69,7 +85,7 @@ class Review:
     baseline: str | None = None
     unit: str = "examples"
     severity: str = "Confidence"
-    errors_title: str = "The most confident errors"
+    errors_title: str = "Errors"
     groups: Sequence[LabelGroup] = ()
     choices: tuple[Any, Any] | None = None
     decisions: Decisions | None = None

@@ -19,6 +19,13 @@ DEFAULT_TASKS = {
 }
 
 
+def task_without_labels(config_file: Path | None) -> str | None:
+    """That of a model which generates text or answers questions."""
+    classes = str(storage.read_json_object(config_file).get("architectures")) if config_file else ""
+    by_class = {"GPT2LMHeadModel": "lm", "ForQuestionAnswering": "squad"}
+    return next((task for name, task in by_class.items() if name in classes), None)
+
+
 def as_saved(kind: str, labels: list[str]) -> dict[str, Any]:
     classifier = {"labels": labels, "labels_are_numbered": True}
     facts: dict[str, dict[str, Any]] = {

@@ -155,6 +155,20 @@ class EvaluationSettings(Settings):
     use_best_checkpoint: bool | None = setting(
         None, "Evaluate and predict with the best checkpoint, in later commands too. On with early stopping."
     )
+    explain_errors: bool = setting(True, "Find the words that moved the report's errors. It is about one more pass.")
+
+
+class ConfidenceSettings(Settings):
+    """Confidence in predicting."""
+
+    calibrate: bool = setting(False, "Correct the probabilities by the temperature that was fitted on dev.")
+    min_precision: float | None = setting(
+        None, "Calibrate, and give no label below the confidence that has this precision on dev.", 0, 1
+    )
+
+    @property
+    def is_asked(self) -> bool:
+        return self.calibrate or self.min_precision is not None
 
 
 class TrialSettings(Settings):
@@ -235,6 +249,7 @@ class RunSettings(Settings):
     batches: BatchSettings = BatchSettings()
     training: TrainingSettings = TrainingSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
+    confidence: ConfidenceSettings = ConfidenceSettings()
     trials: TrialSettings = TrialSettings()
     devices: DeviceSettings = DeviceSettings()
     # What `tasks_file` holds.
@@ -298,6 +313,8 @@ class RunSettings(Settings):
         for name in ("eval_every_n_steps", "early_stopping_patience", "use_best_checkpoint"):
             if self.do_train and not (self.do_eval or self.trials.num_folds) and getattr(self.evaluation, name):
                 raise InputError(f"--{name} needs evaluations while training. Add --do_eval.")
+        if self.confidence.is_asked and (not self.do_predict or (self.do_train and not self.do_eval)):
+            raise InputError("--calibrate and --min_precision need --do_predict, and in training --do_eval. Add those.")
         options = self.inputs.options
         if options.predictions_file and (self.trials.num_trials or self.tasks or "," in (self.task_name or "")):
             raise InputError(

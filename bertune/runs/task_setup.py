@@ -5,6 +5,7 @@ import functools
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from bertune import storage
@@ -13,12 +14,14 @@ from bertune.errors import InputError, listing
 from bertune.processors import TaskSetup, TextEncoder, create_processor
 from bertune.processors.embeddings import embed
 from bertune.processors.inputs import Parent
+from bertune.processors.multitask.members import Member
 from bertune.processors.multitask.mixture import HEAD_NAME, Tasks
 from bertune.processors.multitask.student import create_member
 from bertune.processors.registry import are_one_task, is_dotted_path
 from bertune.processors.text_encoder import LENGTH_SETTINGS
 from bertune.processors.texts.sentence import SentenceProcessor
 from bertune.runs import parent_run, published_heads, sentence_models
+from bertune.runs.calibrating import Calibration, check_can_calibrate
 from bertune.runs.mixture_setup import create_mixture
 from bertune.runs.model_source import ModelSource, Origin, find_model, find_origin
 from bertune.runs.run_settings import ModelSettings, RunSettings
@@ -38,6 +41,13 @@ class ReadyTask:
     settings: RunSettings
     model: ModelSource
     tasks: Tasks
+
+    def calibration(self, member: Member, weights: Path | None = None) -> Calibration | None:
+        """If the settings ask for one, that of the run or export which the model comes from."""
+        origin = self.model.origin
+        run, weights = origin.own_run or origin.parent_run, weights or getattr(origin.pretrained, "weights", None)
+        folder = run.folder if run else self.settings.output_dir
+        return Calibration.asked(self.settings.confidence, folder, member, weights)
 
     def head_loading(self) -> dict[str, Any]:
         """Arguments of `model_fn_builder`. A head of the right shape that was trained for other labels is no start."""
@@ -105,6 +115,8 @@ def _set_up(settings: RunSettings, origin: Origin) -> ReadyTask:
     _refuse_unused_options(settings, task_name, tasks, model.encoder)
     settings = _resolved(dataclasses.replace(settings, task_name=task_name), model, tasks)
     tasks.prepare(_task_setup(settings, model, earlier))
+    for member in tasks.members:
+        check_can_calibrate(member, settings.confidence)
     if trained_by and not settings.do_train:
         trained_by.check_same_model(model.facts(is_training=False), tasks.describe(), model.defaults())
     task = ReadyTask(settings, model, tasks)
@@ -197,16 +209,28 @@ def _tell_of_renamed_labels(task: ReadyTask) -> None:
 
 def _task_name(settings: RunSettings, earlier: SavedRun | Shards | None, origin: Origin) -> str:
     given, saved = settings.task_name, earlier.settings["task_name"] if earlier else None
-    if not (given or saved or settings.do_train) and origin.published:
-        return published_heads.DEFAULT_TASKS[origin.published.kind]
-    if not (given or saved or settings.do_train) and sentence_models.is_sentence_model(origin.pretrained):
-        return "embed"
+    if not (given or saved or settings.do_train) and origin.pretrained:
+        return _published_task(origin)
     if given is None and (saved is None or is_dotted_path(saved)):
         # A name in a file must not make us import a module.
         raise InputError(f"Pass --task_name{f'={saved}' if saved else ''}.")
     if given and saved and given.lower() != saved.lower() and not settings.do_train:
         _log.info("The model was trained on the task %s, and is used for %s.", saved, given)
     return str(given or saved)
+
+
+def _published_task(origin: Origin) -> str:
+    assert origin.pretrained is not None
+    if origin.published:
+        return published_heads.DEFAULT_TASKS[origin.published.kind]
+    if sentence_models.is_sentence_model(origin.pretrained):
+        return "embed"
+    if task_name := published_heads.task_without_labels(origin.pretrained.beside("config.json")):
+        return task_name
+    raise InputError(
+        "The model does not say what it was trained for. Pass --task_name: embed for its vectors, mlm or lm for its "
+        "guesses, or the task of its head. For labels of your own, fine-tune it first with `bertune run --do_train`."
+    )
 
 
 def _refuse_unused_options(settings: RunSettings, task_name: str, tasks: Tasks, encoder: TextEncoder) -> None:

@@ -10,7 +10,7 @@ from bertune.data.readers.read_options import ColumnChoice, ReadOptions
 from bertune.errors import InputError
 from bertune.processors.language.masked_lm import MaskingOptions
 from bertune.processors.language.token_masking import DEFAULT_MAX_PREDICTIONS
-from bertune.runs.run_settings import MAX_BATCH_SIZE, DeviceSettings, ModelSettings, RunSettings
+from bertune.runs.run_settings import MAX_BATCH_SIZE, ConfidenceSettings, DeviceSettings, ModelSettings, RunSettings
 from bertune.settings import MAX_SEED, REQUIRED, Settings, setting
 from bertune.tokenization.byte_pairs import GROVER_FIELDS
 
@@ -328,6 +328,7 @@ class ServeSettings(Settings):
     port: int = setting(8000, "0 takes a free one.", 0, 65535)
     batch_size: int = setting(32, "The most records that the model reads at a time.", 1, MAX_BATCH_SIZE)
     request_log: str | None = setting(None, "Add a line of JSON for each request to this file. - is standard output.")
+    confidence: ConfidenceSettings = ConfidenceSettings()
     limits: ServeLimits = ServeLimits()
 
 

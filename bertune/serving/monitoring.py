@@ -28,6 +28,7 @@ class Monitor:
         )
         self.batches = prometheus.Summary("bertune_batch_inputs", "Inputs answered in one pass.", registry=registry)
         self.truncated = prometheus.Counter("bertune_truncated_inputs", "Inputs that were cut.", registry=registry)
+        self.tokens = prometheus.Counter("bertune_generated_tokens", "Tokens written.", registry=registry)
         self.waiting = prometheus.Gauge("bertune_waiting_requests", "Requests in the queue.", registry=registry)
 
     def watching(self, app: ASGIApp, routes: Collection[str]) -> ASGIApp:

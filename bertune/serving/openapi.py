@@ -54,7 +54,9 @@ def description(about: Mapping[str, Any], has_key: bool) -> dict[str, Any]:
 def _input_forms(task: Mapping[str, Any]) -> list[dict[str, Any]]:
     """By the fields' names, by the columns' names, and by their order."""
     kinds = task["fields"]
-    schemas = {name: _FIELDS[kind] for name, kind in kinds.items()} | {"id": {"type": ["string", "integer", "null"]}}
+    schemas: dict[str, Any] = {name: _FIELDS[kind] for name, kind in kinds.items()} | {
+        "id": {"type": ["string", "integer", "null"]}
+    }
     required = [name for name, kind in kinds.items() if kind != requests.OPTIONAL_TEXT]
     forms = [_object(schemas, *required)]
     if task["columns"]:

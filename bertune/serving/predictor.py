@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from bertune import storage
 from bertune.data.features import Record
-from bertune.errors import InputError, excerpt, listing
+from bertune.errors import InputError, did_you_mean, excerpt, listing
 from bertune.processors import Window
 from bertune.processors.base import Decoded, Prediction, check_not_nan
 from bertune.processors.multitask.members import Member, Row
 from bertune.processors.requests import checked_fields
+from bertune.processors.texts.explanations import MAX_CHARACTERS, Explanation, can_explain, is_short_enough
 from bertune.runs.run_settings import ModelSettings
 from bertune.runs.task_setup import ReadyTask, open_model
 from bertune.runs.tool_settings import Sampling
@@ -56,6 +57,7 @@ class Predictor:
         if batch_size < 1:
             raise ValueError(f"batch_size must be at least 1, not {batch_size}.")
         self._task, self._batch_size, self._lock = task, batch_size, threading.Lock()
+        self._calibrations = {member.name: task.calibration(member) for member in task.tasks.members}
         if runner:
             self._runner = runner
         else:
@@ -69,6 +71,8 @@ class Predictor:
         task_name: str | None = None,
         batch_size: int = 32,
         backbone: str | None = None,
+        calibrate: bool = False,
+        min_precision: float | None = None,
     ) -> "Predictor":
         """Opens a trained model.
 
@@ -77,8 +81,11 @@ class Predictor:
             task_name: Is needed where the model does not name its task, or where that is a class of your own.
             batch_size: The most records that the model reads at a time.
             backbone: Your own family of models, as `my_module:MyBackbone`.
+            calibrate: Correct the probabilities by the temperature that `--do_eval` fitted.
+            min_precision: Calibrate, and give no label below the confidence that had this precision on dev.
         """
-        return cls(open_model(ModelSettings(os.fspath(run_or_export), backbone=backbone), task_name), batch_size)
+        model = ModelSettings(os.fspath(run_or_export), backbone=backbone)
+        return cls(open_model(model, task_name, {"calibrate": calibrate, "min_precision": min_precision}), batch_size)
 
     @property
     def name(self) -> str:
@@ -102,6 +109,7 @@ class Predictor:
         """Each task's `name`, its `fields`, the training `columns` that may stand for them, and any labels or tags."""
         return [
             {"name": x.name, "fields": x.task.input_fields(), "columns": x.task.input_columns()}
+            | {"explains": can_explain(x.task)}
             | {key: names for key, names in x.describe().items() if key in ("labels", "tags")}
             for x in self._task.tasks.members
         ]
@@ -120,6 +128,35 @@ class Predictor:
             predictions += self.answer(self.prepare(chunk, task, len(predictions)))
         return predictions
 
+    def explain(self, inputs: Any, task: str | None = None, label: str | None = None) -> Any:
+        """As `predict`, for labels and numbers, with the `words` that moved each answer and the label `explained`.
+
+        A word has its `text`, `field`, `start` and `end`, and a `weight`: what it adds to the label's log-odds, or to
+        the number. The word that speaks most for the label comes first.
+
+        Args:
+            inputs: As for `predict`.
+            task: Which task of a mixture is to answer.
+            label: The label to explain. The likeliest unless given.
+        """
+        is_one = isinstance(inputs, str | Mapping)
+        answers = [self.explained(x, task, label) for x in self.checked([inputs] if is_one else inputs, task)]
+        return answers[0] if is_one else answers
+
+    def explained(self, checked: Checked, task: str | None, label: str | None = None) -> Prediction:
+        tasks, member = self._task.tasks, self._member(task)
+        if not can_explain(member.task):
+            raise InputError(f"Only a label or a number for a whole text is explained, which {member.task_name} lacks.")
+        if label is not None and label not in (labels := member.describe().get("labels", ())):
+            raise InputError(f"The model has no label {excerpt(label)}.{did_you_mean(str(label), labels)}")
+        (example,) = tasks.examples_of(member, [checked[0]])
+        if not is_short_enough(example):
+            raise InputError(f"{example.guid} has over {MAX_CHARACTERS:,} characters. Explain a part of it.")
+        explanation = Explanation(example, self._task.model.encoder)
+        variants = [(tasks.row_of(member, variant), dict[str, Any]()) for variant in explanation.variants]
+        whole, *of_variants = self.answer(self.tokenized([checked, *variants]))
+        return {**whole, **explanation.found(whole, of_variants, label)}
+
     def generate(self, prompt: str, **sampling: Any) -> list[dict[str, Any]]:
         """Each sample's `text`, `token_ids` and `ended`.
 
@@ -135,7 +172,7 @@ class Predictor:
         return self.tokenized(self.checked(inputs, task, counted_before))
 
     def checked(self, inputs: Iterable[Any], task: str | None = None, counted_before: int = 0) -> list[Checked]:
-        member, found = self._member(task), []
+        member, found = self._member(task), list[Checked]()
         kinds, columns = member.task.input_fields(), member.task.input_columns()
         for number, given in enumerate(inputs, counted_before + 1):
             fields = checked_fields(given, kinds, f"Input {number}", columns)
@@ -182,7 +219,8 @@ class Predictor:
                 check_not_nan(example, windows)
                 with self._lock:
                     prediction = getattr(member.task, decode)(example, windows, self._task.model.encoder)
-                yield example, windows, prediction
+                calibration = self._calibrations[member.name]
+                yield example, windows, calibration(prediction) if calibration else prediction
 
     def _outputs(self, records: Sequence[Record]) -> list[Mapping[str, Any]]:
         lengths = [len(record["input_ids"]) for record in records]

@@ -7,18 +7,19 @@ import hmac
 import ipaddress
 import itertools
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from typing import Any
 
 import prometheus_client
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import HTMLResponse, Response
+from starlette.responses import HTMLResponse, Response, StreamingResponse
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from bertune.errors import InputError, RunError, excerpt, listing
+from bertune.processors.texts.explanations import MAX_PARTS
 from bertune.reports.pages import render
 from bertune.runs.tool_settings import Sampling, ServeLimits
 from bertune.serving import openapi
@@ -27,6 +28,8 @@ from bertune.serving.monitoring import Monitor
 from bertune.serving.predictor import Checked, Predictor
 
 _DEFAULT_NEW_TOKENS = 100
+# After at least this many new tokens, the server writes to a stream, or else looks whether the reader is still there.
+_STREAMED_TOKENS, _UNWATCHED_TOKENS, _TEXT_FOR_A_NEW_TOKEN = 4, 100, 8
 # A client that is still sending cannot read its refusal, so this much of a body is read and thrown away.
 _MAX_DRAINED_BYTES = 64 * 2**20
 # A page must load before its reader can type the key, and a probe has none.
@@ -64,6 +67,13 @@ async def _body(request: Request, limit: int, keys: Sequence[str]) -> dict[str, 
     return body
 
 
+def _flag(body: dict[str, Any], name: str) -> bool:
+    """Takes it out of the body."""
+    if not isinstance(value := body.pop(name, None), bool | None):
+        raise InputError(f"{name} should be true or false.")
+    return bool(value)
+
+
 def _check_size(count: int, limit: int, what: str) -> None:
     if count > limit:
         raise HTTPException(
@@ -88,7 +98,7 @@ def create_app(
     """If `is_local`, other host names are refused: a web page could point one of its own at this machine."""
     watcher = monitor or Monitor()
     model = _Model(predictor, limits, watcher)
-    about = {"title": predictor.task_name, "model": predictor.name, "tasks": predictor.describe()}
+    about: dict[str, Any] = {"title": predictor.task_name, "model": predictor.name, "tasks": predictor.describe()}
     about |= {"generates": predictor.generates, "limits": {x.removeprefix("max_"): y for x, y in vars(limits).items()}}
     page = render("try", **about, has_key=api_key is not None)
     described = openapi.description(about, api_key is not None)
@@ -140,16 +150,21 @@ class _Model:
         self._predictor, self._limits, self._monitor = predictor, limits, monitor
         worker = concurrent.futures.ThreadPoolExecutor(1)
         self._predictions, self._samples = Batching(self._answer, worker), Batching(self._continue, worker)
-        monitor.waiting.set_function(lambda: len(self._predictions) + len(self._samples))
+        self._explanations = Batching(lambda requests, _: [predictor.explained(*own) for own in requests], worker)
+        monitor.waiting.set_function(lambda: sum(map(len, (self._predictions, self._samples, self._explanations))))
 
     async def predict(self, request: Request) -> Response:
-        body = await _body(request, self._limits.max_body_bytes, ("inputs", "task"))
+        body = await _body(request, self._limits.max_body_bytes, ("inputs", "task", "explain"))
         if not isinstance(body.get("inputs"), list) or not isinstance(body.get("task"), str | None):
             raise InputError('inputs should be a list, and task a name, as in {"inputs": ["a text"]}.')
         request.scope["inputs"] = len(body["inputs"])
         _check_size(len(body["inputs"]), self._limits.max_inputs, "inputs")
         checked = self._predictor.checked(body["inputs"], body.get("task"))
-        return _json({"predictions": await self._predictions.submit(checked)})
+        if not _flag(body, "explain"):
+            return _json({"predictions": await self._predictions.submit(checked)})
+        _check_size(len(checked) * MAX_PARTS, max(self._limits.max_windows, MAX_PARTS), "parts of texts to explain")
+        # One at a time, so that other requests are answered in between.
+        return _json({"predictions": [await self._explanations.submit((x, body.get("task"))) for x in checked]})
 
     def _answer(self, requests: list[list[Checked]], _: None) -> list[Any]:
         prepared = _by_request(self._predictor.tokenized, requests)
@@ -162,10 +177,11 @@ class _Model:
 
     async def generate(self, request: Request) -> Response:
         limits = self._limits
-        body = await _body(request, limits.max_body_bytes, ("prompt", *vars(Sampling())))
+        body = await _body(request, limits.max_body_bytes, ("prompt", "stream", *vars(Sampling())))
         generator, prompt = self._predictor.generator, body.pop("prompt", None)
         if not isinstance(prompt, str):
             raise InputError('prompt should be a text, as in {"prompt": "Once"}.')
+        streams = _flag(body, "stream")
         given = {name: value for name, value in body.items() if value is not None}
         sampling = Sampling(**{"max_new_tokens": min(_DEFAULT_NEW_TOKENS, limits.max_new_tokens), **given})
         _check_size(sampling.samples, limits.max_samples, "samples")
@@ -173,7 +189,28 @@ class _Model:
         rows = list(generator.rows([(0, await asyncio.to_thread(generator.prompt_ids, prompt))], sampling))
         # Each row has its own key and length already.
         shared = dataclasses.replace(sampling, samples=1, seed=None, max_new_tokens=None)
-        return _json({"samples": [sample._asdict() for sample in await self._samples.submit(rows, shared)]})
+        replies = self._written(request, rows, shared, _STREAMED_TOKENS if streams else _UNWATCHED_TOKENS)
+        if streams:
+            return StreamingResponse((f"{json.dumps(x)}\n" async for x in replies), media_type="application/x-ndjson")
+        *_, last = [reply async for reply in replies]
+        return _json({"samples": last["samples"]})
+
+    async def _written(self, request: Request, rows: list[Any], sampling: Sampling, step: int) -> AsyncIterator[Any]:
+        """All the samples so far, after each stretch of at least `step` tokens, for as long as the reader stays."""
+        samples, going, length = dict[int, Any](), list(range(len(rows))), 0
+        while going:
+            # A stretch reads the text so far anew, so the stretches grow with it.
+            length += max(step, (len(rows[0].ids) + length) // _TEXT_FOR_A_NEW_TOKEN)
+            stretches = [rows[number].up_to(length, samples.get(number)) for number in going]
+            found = await self._samples.submit(stretches, sampling)
+            self._monitor.tokens.inc(
+                sum(len(y.token_ids) - len(x.written) for x, y in zip(stretches, found, strict=True))
+            )
+            samples |= zip(going, found, strict=True)
+            going = [number for number in going if not samples[number].ended and length < rows[number].budget]
+            yield {"samples": [sample._asdict() for sample in samples.values()], "is_done": not going}
+            if await request.is_disconnected():
+                return
 
     def _continue(self, requests: list[list[Any]], sampling: Sampling) -> list[Any]:
         return _by_request(lambda rows: self._predictor.generator.continue_rows(rows, sampling), requests)

@@ -54,7 +54,8 @@ def serve(settings: ServeSettings, _: Progress) -> None:
     with _listener(settings) as listener, _request_log(settings.request_log) as request_log:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         address, port = listener.getsockname()[:2]
-        predictor = Predictor.load(settings.output_dir, settings.task_name, settings.batch_size, settings.backbone)
+        model = settings.output_dir, settings.task_name, settings.batch_size, settings.backbone
+        predictor = Predictor.load(*model, **vars(settings.confidence))
         monitor = Monitor(request_log)
         app = create_app(predictor, settings.limits, is_loopback(address), api_key, monitor)
         if not is_loopback(address):

@@ -25,11 +25,11 @@ from bertune.processors.multitask.student import COUNTED
 from bertune.processors.registry import is_built_in
 from bertune.processors.text_encoder import LENGTH_SETTINGS
 from bertune.processors.texts.sentence import SentenceProcessor
+from bertune.reports.diagnosis import WORRYING_TRUNCATED_SHARE, WORRYING_UNKNOWN_SHARE
 from bertune.runs.run_settings import RunSettings
 from bertune.runs.shards import ENTRIES_FOLDER, Shards
 
 _CHUNK_EXAMPLES = 1024
-WORRYING_UNKNOWN_SHARE = WORRYING_TRUNCATED_SHARE = 0.05
 
 _log = logging.getLogger(__name__)
 

@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import statistics
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from bertune.metrics.answers import answer_scores, is_unspaced
@@ -13,9 +13,9 @@ from bertune.metrics.tallies import Measure, label_tallies
 from bertune.processors.base import Prediction
 from bertune.processors.tags.tagged_files import TaggedExample
 from bertune.processors.texts.text_reviews import Shown
-from bertune.reports.review import Case, Decisions, LabelGroup, Mark, Review, Sample
+from bertune.reports.review import WRONG_BOUNDARY, Case, Decisions, Fault, LabelGroup, Mark, Pair, Review, Sample
 
-Confusions = collections.Counter[tuple[str | None, str | None]]
+Confusions = collections.Counter[Pair]
 
 _PREFIX = "tag_"
 _OPENING_WORDS = 3
@@ -40,6 +40,23 @@ def _confusions(gold: Iterable[tuple[Any, str]], answered: Iterable[tuple[Any, s
     return collections.Counter((wanted.get(place), found.get(place)) for place in wanted | found)
 
 
+def _span_errors(missed: Sequence[Entity], spurious: Sequence[Entity]) -> Iterator[tuple[Pair, Fault]]:
+    """A gold entity and an answer that share a word are one error, of the boundary, the type or both."""
+    at_word, met = {word: x for x in spurious for word in range(x.start, x.end)}, set[Entity]()
+    for gold in missed:
+        overlapping = {x.type: x for word in range(gold.start, gold.end) if (x := at_word.get(word))}
+        met.update(at_word[word] for word in range(gold.start, gold.end) if word in at_word)
+        if not overlapping:
+            yield (gold.type, None), Fault("missed", gold.type)
+        for label, answer in overlapping.items():
+            if label == gold.type:
+                yield (label, WRONG_BOUNDARY), Fault("wrong boundary", label)
+            else:
+                kind = "wrong type" if answer[1:] == gold[1:] else "wrong type and boundary"
+                yield (gold.type, label), Fault(kind, f"{label} for {gold.type}")
+    yield from (((None, x.type), Fault("invented", x.type)) for x in spurious if x not in met)
+
+
 def _decisions(meaning: str, claims: Sequence[tuple[float, bool]], positives: int) -> Decisions:
     return Decisions(meaning, [claim[0] for claim in claims], [claim[1] for claim in claims], positives)
 
@@ -59,14 +76,17 @@ def tags(
     for (guid, sample), example, prediction in zip(shown, examples, predictions, strict=True):
         gold, answer = example.tags or [], prediction["tags"]
         wanted, found = (tagged_units(side, has_entities) for side in (gold, answer))
-        confusions.update(_confusions(*([(unit[1:], unit.type) for unit in side] for side in (wanted, found))))
+        right = set(wanted) & set(found)
+        missed, spurious = ([unit for unit in side if unit not in right] for side in (wanted, found))
+        errors = list(_span_errors(missed, spurious))
+        pairs = [pair for pair, _ in errors]
+        confusions.update([*((unit.type, unit.type) for unit in wanted if unit in right), *pairs])
         own = [
-            (x["probability"], unit in wanted) for x, unit in zip(prediction.get("entities", ()), found, strict=False)
+            (x["probability"], unit in right) for x, unit in zip(prediction.get("entities", ()), found, strict=False)
         ]
         claims += own
         positives += len(wanted)
-        marks = unit_marks(example, [x for x in wanted if x not in found], "gold")
-        marks += unit_marks(example, [x for x in found if x not in wanted], "answer")
+        marks = [*unit_marks(example, missed, "gold"), *unit_marks(example, spurious, "answer")]
         severity = (
             max((share for share, is_right in own if not is_right), default=0.0) if has_entities else len(marks) // 2
         )
@@ -75,6 +95,7 @@ def tags(
         cases.append(
             Case(guid, sample, tallies(gold, answer), trivial, shown_answer, severity if marks else None, marks)
         )
+        cases[-1].confusions, cases[-1].faults = pairs, [fault for _, fault in errors]
     measures: dict[str, Measure] = {f"eval_{x}": [x, _PREFIX] for x in ("f1", "precision", "recall", "macro_f1")}
     return Review(
         cases,
@@ -95,6 +116,8 @@ def joined(slots: Review, intents: Review) -> Review:
     for case, intent in zip(slots.cases, intents.cases, strict=True):
         case.tallies, case.baseline = both(case.tallies, intent.tallies), both(case.baseline, intent.baseline)
         case.answer = f"{intent.answer}\n{case.answer}".rstrip()
+        case.confusions = [*intent.confusions, *case.confusions]
+        case.faults = [*(Fault("wrong intent", f"{y} for {x}") for x, y in intent.confusions), *case.faults]
         case.severity = max((x.severity for x in (case, intent) if x.severity is not None), default=None)
     measures: dict[str, Measure] = {
         "eval_slot_f1": slots.measures["eval_f1"],
@@ -124,10 +147,14 @@ def phrases(
             for x, y in zip(prediction["phrases"], marks, strict=True)
         ]
         claims += own
-        confusions.update(_confusions(wanted, found))
+        confusions.update(pairs := _confusions(wanted, found))
         severity = None if wanted == found else max((share for share, is_right in own if not is_right), default=0.0)
         answer = listed(sample.texts[-1], marks)
         cases.append(Case(guid, sample, tallies(wanted, found), tallies(wanted, ()), answer, severity, [*gold, *marks]))
+        cases[-1].confusions = [(x, y) for x, y in pairs if x != y]
+        if severity is not None:
+            marked, answered = ({Entity(x.label, x.start, x.end) for x in side} for side in (gold, marks))
+            cases[-1].faults = [x for _, x in _span_errors(sorted(marked - answered), sorted(answered - marked))]
     return Review(
         cases,
         {f"eval_{name}": ["mean", name, "count", 1] for name in ("f1", "precision", "recall", "accuracy")},

@@ -11,7 +11,7 @@ import numpy as np
 from bertune.metrics.tallies import Measure, label_tallies
 from bertune.processors.base import Prediction
 from bertune.reports.probabilities import probability_matrix
-from bertune.reports.review import Case, Decisions, LabelGroup, Review, Sample
+from bertune.reports.review import Case, Decisions, Fault, LabelGroup, Pair, Review, Sample
 
 # An example's id and sample.
 Shown = Sequence[tuple[Any, Sample]]
@@ -34,10 +34,11 @@ def one_label(shown: Shown, predictions: Sequence[Prediction], labels: Sequence[
     commonest, cases = statistics.mode(golds), []
     for (guid, sample), gold, prediction in zip(shown, golds, predictions, strict=True):
         answer = prediction["label"]
-        severity = None if answer == gold else prediction["probabilities"][answer]
         cases.append(
-            Case(guid, sample, set_tallies([gold], [answer]), set_tallies([gold], [commonest]), answer, severity)
+            case := Case(guid, sample, set_tallies([gold], [answer]), set_tallies([gold], [commonest]), answer)
         )
+        if answer != gold:
+            case.severity, case.confusions = prediction["probabilities"][answer], [(gold, answer)]
     gold_ids = np.array([places.get(gold, -1) for gold in golds])
     decisions = Decisions("the answer is right", choices.max(1), choices.argmax(1) == gold_ids, len(golds))
     if len(labels) == 2:
@@ -57,34 +58,43 @@ def several_labels(shown: Shown, probabilities: Any, answers: Sequence[list[str]
     counts = collections.Counter(label for _, sample in shown for label in sample.labels)
     commonest, places = [label for label, _ in counts.most_common(1)], {label: n for n, label in enumerate(labels)}
     truths, cases = np.zeros(probabilities.shape, bool), []
-    confusions = collections.Counter[tuple[str | None, str | None]]()
+    confusions = collections.Counter[Pair]()
     for (guid, sample), answer, own, row in zip(shown, answers, probabilities, truths, strict=True):
         gold = sample.labels
         row[[places[label] for label in gold if label in places]] = True
         missed, spurious = [x for x in gold if x not in answer], [x for x in answer if x not in gold]
         confusions.update((label, label) for label in gold if label in answer)
-        severity = None
-        if missed or spurious:
-            confusions.update(itertools.product(missed or _NO_LABEL, spurious or _NO_LABEL))
-            sure = [own[places[x]] for x in spurious] or [1 - own[places[x]] if x in places else 1 for x in missed]
-            severity = float(max(sure))
         cases.append(
-            Case(guid, sample, set_tallies(gold, answer), set_tallies(gold, commonest), ", ".join(answer), severity)
+            case := Case(guid, sample, set_tallies(gold, answer), set_tallies(gold, commonest), ", ".join(answer))
         )
+        if missed or spurious:
+            case.confusions = list(itertools.product(missed or _NO_LABEL, spurious or _NO_LABEL))
+            confusions.update(case.confusions)
+            faults = [Fault("extra", x, float(own[places[x]])) for x in spurious]
+            faults += [Fault("missed", x, float(own[places[x]]) if x in places else 0.0) for x in missed]
+            case.faults = sorted(faults, key=_distance, reverse=True)
+            case.severity = _distance(case.faults[0])
     return Review(
         cases,
         dict(_LABEL_MEASURES),
         f"always answering the commonest dev label, {''.join(commonest) or 'none'}",
         groups=[LabelGroup("Labels", "", confusions)],
         decisions=Decisions("a label applies", probabilities.ravel(), truths.ravel(), counts.total()),
+        severity="Off by",
     )
 
 
-def one_number(shown: Shown, golds: Sequence[float], values: Sequence[float]) -> Review:
-    def tallies(gold: float, value: float) -> dict[str, float]:
-        return {"count": 1, "gold": gold, "value": value, "squared_error": (gold - value) ** 2}
+def _distance(fault: Fault) -> float:
+    """Of a label's probability from the truth."""
+    return abs((fault.kind == "missed") - (fault.probability or 0.0))
 
-    mean = statistics.fmean(golds)
+
+def number_tallies(gold: float, value: float) -> dict[str, float]:
+    return {"count": 1, "gold": gold, "value": value, "squared_error": (gold - value) ** 2}
+
+
+def one_number(shown: Shown, golds: Sequence[float], values: Sequence[float]) -> Review:
+    mean, tallies = statistics.fmean(golds), number_tallies
     return Review(
         [
             Case(guid, sample, tallies(gold, value), tallies(gold, mean), f"{value:.4g}", abs(gold - value) or None)

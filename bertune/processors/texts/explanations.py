@@ -1,0 +1,85 @@
+"""Which words moved an answer: each is left out in turn, and the model is asked again."""
+
+import dataclasses
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from bertune.processors.base import Prediction
+from bertune.processors.roles import Processor
+from bertune.processors.text_encoder import TextEncoder
+from bertune.processors.texts.sentence import InputExample, SentenceProcessor
+from bertune.tokenization.basic import CJK_CHARACTERS
+
+MAX_CHARACTERS = 20_000
+# Neighbouring words of a longer text are left out together.
+MAX_PARTS = 48
+
+_FIELDS = {"text": "text_a", "text_pair": "text_b"}
+# A word keeps its accents and vowel signs, which `\w` would cut off, and loses the punctuation around it.
+_STOPS = rf"\s{CJK_CHARACTERS}!-/:-@\[-`{{-~\u2010-\u2027\u3000-\u303f\uff01-\uff0f\uff1a-\uff1f"
+_WORD = re.compile(rf"[^{_STOPS}]+(?:['’_][^{_STOPS}]+)*|\S")
+_SMALLEST = 1e-30
+
+
+def can_explain(task: Processor) -> bool:
+    """The answer of a tagger or a reader lies in the text already."""
+    heads = ("classification", "multilabel", "regression")
+    return isinstance(task, SentenceProcessor) and task.describe().get("head") in heads
+
+
+def is_short_enough(example: InputExample) -> bool:
+    return len(example.text_a) + len(example.text_b or "") <= MAX_CHARACTERS
+
+
+class Explanation:
+    """`variants` are the example, each without one of its parts. About `tokens` are read in answering them."""
+
+    def __init__(self, example: InputExample, encoder: TextEncoder) -> None:
+        self._texts = {field: getattr(example, name) or "" for field, name in _FIELDS.items()}
+        words = {field: [x.span() for x in _WORD.finditer(text)] for field, text in self._texts.items()}
+        if not encoder.sliding_windows:
+            # A word is at least one token, so the model has not read the rest.
+            words = {field: encoder.cut(spans, encoder.longest_record) for field, spans in words.items()}
+        count = sum(map(len, words.values()))
+        size = max(math.ceil(count / MAX_PARTS), 1)
+        self._parts = [
+            (field, spans[first][0], spans[first : first + size][-1][1])
+            for field, spans in words.items()
+            for first in range(0, len(spans), size)
+        ]
+        self.variants = [self._without(example, *part) for part in self._parts]
+        self.tokens = len(self.variants) * (count + 2)
+
+    def _without(self, example: InputExample, field: str, start: int, end: int) -> InputExample:
+        text = self._texts[field]
+        return dataclasses.replace(example, **{_FIELDS[field]: f"{text[:start]} {text[end:]}"})
+
+    def found(self, prediction: Prediction, of_variants: Sequence[Prediction], label: str | None = None) -> Any:
+        """The `explained` label, which is the likeliest unless given, and its `words`, the most in favour first.
+
+        A word's `weight` is what it adds to that label's log-odds. For a number it is what it adds to that, and the
+        words that move it most, in either direction, come first.
+        """
+        if label is None and "probabilities" in prediction:
+            label = max(prediction["probabilities"], key=prediction["probabilities"].__getitem__)
+        whole = _support(prediction, label)
+        words: list[dict[str, Any]] = [
+            {"text": self._texts[field][start:end], "field": field, "start": start, "end": end}
+            | {"weight": float(f"{whole - _support(own, label):.4g}")}
+            for (field, start, end), own in zip(self._parts, of_variants, strict=True)
+        ]
+        words.sort(key=lambda word: abs(word["weight"]) if label is None else word["weight"], reverse=True)
+        return {"explained": label, "words": words}
+
+
+def _support(prediction: Prediction, label: str | None) -> float:
+    if label is None:
+        return prediction["value"]
+    shares = prediction["probabilities"]
+    against = max(1 - shares[label], 1e-7)
+    if "label" in prediction:
+        # The others' sum keeps its digits where the label's own probability has rounded to 1.
+        against = math.fsum(x for name, x in shares.items() if name != label)
+    return math.log(max(shares[label], _SMALLEST)) - math.log(max(against, _SMALLEST))

@@ -1,0 +1,92 @@
+"""`--calibrate` and `--min_precision`: what an evaluation found out about confidence, applied to later answers."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bertune import storage
+from bertune.errors import InputError
+from bertune.metrics.calibration import heated
+from bertune.processors.base import Prediction
+from bertune.processors.multitask.members import Member
+from bertune.reports.results import short_float, task_folder
+from bertune.runs.run_settings import ConfidenceSettings
+
+FORMAT_VERSION = 1
+FILE_NAME = "calibration.json"
+
+_HEADS = ("classification", "multilabel")
+
+_log = logging.getLogger(__name__)
+
+
+def can_calibrate(member: Member) -> bool:
+    return member.describe().get("head") in _HEADS
+
+
+def check_can_calibrate(member: Member, settings: ConfidenceSettings) -> None:
+    if settings.is_asked and not can_calibrate(member):
+        raise InputError(
+            f"--calibrate and --min_precision are for the labels of whole texts, which {member.task_name} does not "
+            "give. Leave them out."
+        )
+
+
+def write_calibration(folder: Path, found: Mapping[str, Any], step: int) -> None:
+    content = {"temperature": found["temperature"], "cutoffs": found["cutoffs"], "global_step": step}
+    storage.write_json(folder / FILE_NAME, content | {"format_version": FORMAT_VERSION})
+
+
+def stored_calibration(folder: Path, member: Member, weights: Path | None) -> Mapping[str, Any] | None:
+    """That of the run or export in `folder`, unless it was fitted to another checkpoint than `weights`."""
+    stored = storage.read_stored(task_folder(folder, member.name) / FILE_NAME, FORMAT_VERSION)
+    step = weights.name.partition("model.ckpt-")[2] if weights else ""
+    return stored if stored and step in ("", str(stored["global_step"])) else None
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Below `cutoff`, the model gives no label."""
+
+    temperature: float
+    cutoff: float | None
+
+    @classmethod
+    def asked(
+        cls, settings: ConfidenceSettings, folder: Path, member: Member, weights: Path | None
+    ) -> "Calibration | None":
+        if not settings.is_asked:
+            return None
+        check_can_calibrate(member, settings)
+        if (stored := stored_calibration(folder, member, weights)) is None:
+            raise InputError(
+                f"{folder}: has no calibration of these weights. Run --do_eval on them, before any export is made."
+            )
+        if settings.min_precision is None:
+            return cls(stored["temperature"], None)
+        for cutoff, precision, share in stored["cutoffs"]:
+            if precision >= settings.min_precision:
+                taken = f"{share:.1%} of the {'rows' if member.describe()['head'] == _HEADS[0] else 'possible labels'}"
+                _log.info(
+                    "On dev, %s reached a confidence of %.3f, with a precision of %.3f.", taken, cutoff, precision
+                )
+                return cls(stored["temperature"], cutoff)
+        best = np.floor(stored["cutoffs"][-1][1] * 1000) / 1000
+        raise InputError(f"No confidence gives a precision over {best:.3f} on dev. Lower --min_precision.")
+
+    def __call__(self, prediction: Prediction) -> Prediction:
+        names, given = list(prediction["probabilities"]), np.array([*prediction["probabilities"].values()])
+        if "label" in prediction:
+            shares = heated(given[None], self.temperature)[0]
+        else:
+            shares = heated(np.stack([1 - given, given], 1), self.temperature)[:, 1]
+        calibrated = {**prediction, "probabilities": dict(zip(names, map(short_float, shares), strict=True))}
+        if self.cutoff is None:
+            return calibrated
+        sure = [names[place] for place in np.flatnonzero(shares >= self.cutoff)]
+        answer = {"label": prediction["label"] if sure else None} if "label" in prediction else {"labels": sure}
+        return {**calibrated, **answer, "abstained": not sure}
