@@ -53,7 +53,10 @@ def test_lora_trains_only_adapters_and_the_head_and_every_export_has_them(bertun
 def test_lora_has_a_rate_of_its_own_and_gives_the_same_losses_recomputed(bertune, job, tmp_path):
     job |= {"lora_rank": 2, "learning_rate": None, "log_every_n_steps": 1}
     bertune("--do_train", **job)
-    assert support.read_json(job["output_dir"] / "run.json")["settings"]["learning_rate"] == 5e-4
+    assert support.read_json(job["output_dir"] / "run.json")["settings"]["learning_rate"] == 2.5e-4
+    earlier = job | {"output_dir": tmp_path / "earlier"}
+    bertune("--do_train", **earlier | {"learning_rate": 5e-4})
+    assert "model.ckpt-4." in bertune("--do_train", **earlier | {"num_train_steps": 5})
     bertune("--do_train", "--gradient_checkpointing", "--nopacking", **job | {"output_dir": tmp_path / "again"})
     np.testing.assert_allclose(support.losses(tmp_path / "again"), support.losses(job["output_dir"]), atol=1e-5)
 

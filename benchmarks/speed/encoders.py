@@ -22,7 +22,7 @@ from scipy.stats import binomtest
 MPNET, MODERNBERT = "sentence-transformers/all-mpnet-base-v2", "answerdotai/ModernBERT-base"
 # Each with the learning rate that both sides use. The last two stand for models of random weights.
 ENCODERS = {"albert/albert-base-v2": 1e-5, MPNET: 2e-5, MODERNBERT: 3e-5, "electra": None, "deberta-v2": None}
-LORA = {"lora_rank": 8, "learning_rate": 5e-4}
+LORA = {"lora_rank": 8, "learning_rate": 2.5e-4}
 
 
 def bertune(*arguments, **flags):

@@ -125,7 +125,7 @@ class TrainingSettings(Settings):
         shapes="training",
     )
     lora_rank: int | None = setting(
-        None, "Train only adapters of this rank, and the head. The rate is then 5e-4.", 1, 1024, shapes="training"
+        None, "Train only adapters of this rank, and the head. The rate is then 2.5e-4.", 1, 1024, shapes="training"
     )
     freeze_layers: int | None = setting(
         None, "Train neither the embeddings nor this many first layers.", 0, 1000, shapes="training"

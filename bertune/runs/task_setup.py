@@ -29,7 +29,7 @@ from bertune.runs.saved_run import SavedRun, changes
 from bertune.runs.shards import Shards
 
 # Adapters start at nothing, and need about ten times the usual rate.
-_LORA_LEARNING_RATE = 5e-4
+_LORA_LEARNING_RATE = 2.5e-4
 
 _log = logging.getLogger(__name__)
 
@@ -275,7 +275,9 @@ def _resolved(settings: RunSettings, model: ModelSource, tasks: Tasks) -> RunSet
     if settings.do_train and evaluation.use_best_checkpoint is None:
         evaluation = dataclasses.replace(evaluation, use_best_checkpoint=bool(evaluation.early_stopping_patience))
     if settings.training.lora_rank and "learning_rate" not in settings.given_values():
-        settings = settings.with_flags({"learning_rate": _LORA_LEARNING_RATE})
+        # A stored run may have begun with another default.
+        rate = model.origin.own_run.settings["learning_rate"] if model.origin.own_run else _LORA_LEARNING_RATE
+        settings = settings.with_flags({"learning_rate": rate})
     found = dataclasses.replace(
         settings.model,
         do_lower_case=model.encoder.tokenizer.do_lower_case,
