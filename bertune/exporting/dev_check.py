@@ -1,17 +1,22 @@
-"""Scores an export beside the run that it came from, on that run's dev set."""
+"""What an ONNX export takes from its run's dev set: the ranges of its integers, and its score beside the run."""
 
 import logging
+from collections.abc import Sequence
 from typing import Any
 
 from bertune import storage
 from bertune.data.cache import find_examples, read_examples
+from bertune.data.features import Feature
 from bertune.errors import InputError, RunError
-from bertune.processors import Processor, Split
+from bertune.processors import Processor, Split, TextEncoder
 from bertune.reports.probabilities import compact
 from bertune.runs.saved_run import SavedRun
 from bertune.runs.task_setup import ReadyTask
 from bertune.runs.tool_settings import ExportSettings
+from bertune.serving.onnx_runner import padded_inputs
 from bertune.serving.predictor import Predictor
+
+_FEWEST_FOR_RANGES, _MOST_FOR_RANGES = 25, 512
 
 _log = logging.getLogger(__name__)
 
@@ -30,6 +35,22 @@ def dev_examples(settings: ExportSettings, run: SavedRun, task: ReadyTask) -> li
             f"{run.folder} keeps no dev set to score the export on. Run it with --do_eval, or add --noscore_on_dev."
         )
     return examples
+
+
+def batches_for_ranges(
+    task: Processor, encoder: TextEncoder, examples: Sequence[Any], features: Sequence[Feature]
+) -> list[dict[str, Any]]:
+    """From at most half of the examples, so that the score tells of values outside the ranges too."""
+    sample = examples[:: max(len(examples) // _MOST_FOR_RANGES, 2)]
+    records = [record for own in task.featurize(sample, encoder) for record in own.records[:2]]
+    if len(records) < _FEWEST_FOR_RANGES:
+        _log.warning(
+            "With under %d dev examples, the range of the integers is chosen for each batch. So an answer may differ a "
+            "little with the texts beside it.",
+            2 * _FEWEST_FOR_RANGES,
+        )
+        return []
+    return [padded_inputs([record], features) for record in records]
 
 
 def check_loss(

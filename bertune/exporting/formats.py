@@ -163,19 +163,21 @@ def _outputs(graph: ModelGraph, member: Member) -> dict[str, Any]:
 
 def _onnx(model: _Model, folder: Path, settings: ExportSettings, original: Predictor) -> None:
     try:
-        from bertune.exporting import onnx_graph
+        from bertune.exporting import int8, onnx_graph
     except ImportError as error:
         raise InputError(f"--format=onnx needs {error.name}. In bertune's folder, run: pip install '.[onnx]'") from None
-    member = _only_member(model, "An ONNX export")
+    member, path = _only_member(model, "An ONNX export"), folder / ONNX_FILE
     examples = dev_check.dev_examples(settings, model.run, model.task)
     starts = INPUT_STARTS[: member.task.inputs_per_record(Split.TEST) - 1]
     graph = _traced(model, _TEXT_INPUTS, Runtime.ONNX, starts)
     shared = {name: graph.features[name] for name in (*_TEXT_INPUTS, *(x.name for x in starts))}
-    onnx_graph.write_graph(graph, shared | member.own(graph.features), _outputs(graph, member), folder / ONNX_FILE)
+    onnx_graph.write_graph(graph, shared | member.own(graph.features), _outputs(graph, member), path)
+    features = (*TEXT_FEATURES, *starts, *member.create_head().input_features)
+    facts: dict[str, Any] = {"features": list(map(vars, features)), "quantize": settings.quantize}
     if settings.quantize:
-        onnx_graph.quantize(folder / ONNX_FILE)
-    features = [vars(x) for x in (*TEXT_FEATURES, *starts, *member.create_head().input_features)]
-    facts = {"features": features, "quantize": settings.quantize}
+        batches = dev_check.batches_for_ranges(member.task, model.task.model.encoder, examples, features)
+        int8.quantize(path, batches)
+        facts["has_fixed_ranges"] = bool(batches)
     model.task.model.save_beside_checkpoints(folder)
     model.write_facts(folder, "onnx", onnx=facts)
     own_task = member.task_name if is_dotted_path(member.task_name) else None

@@ -1,10 +1,10 @@
-"""Converts a traced model to ONNX, and has ONNX Runtime optimize and quantize it."""
+"""Converts a traced model to ONNX, and has ONNX Runtime optimize it."""
 
 import contextlib
 import functools
 import json
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,6 @@ import onnx
 import onnxruntime
 import tensorflow as tf
 import tf2onnx
-from onnxruntime import quantization
 
 from bertune import tf_internals
 from bertune.errors import InputError, listing
@@ -38,7 +37,7 @@ def write_graph(
     with model.graph.as_default():
         results = {tf.identity(x).name: name for name, x in outputs.items()}
     names = {x.name: name for name, x in inputs.items()}
-    with _without_advice():
+    with without_advice():
         graph = tf2onnx.tfonnx.process_tf_graph(
             _with_weights_as_inputs(model.graph, weights),
             continue_on_error=True,
@@ -61,11 +60,15 @@ def write_graph(
         converted.graph.input.remove(given)
         if given.name in used:
             converted.graph.initializer.append(onnx.numpy_helper.from_array(weights[given.name].numpy(), given.name))
+    # The later levels hide products from the quantizer. They are applied on loading.
+    optimize(converted.SerializeToString(), path, onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC)
+
+
+def optimize(source: bytes | Path, target: Path, level: Any, but: Sequence[str] = ()) -> None:
     options = onnxruntime.SessionOptions()
-    # The later levels suit one processor, and hide products from the quantizer. They are applied on loading.
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
-    options.optimized_model_filepath, options.log_severity_level = str(path), 3
-    onnxruntime.InferenceSession(converted.SerializeToString(), options, ["CPUExecutionProvider"])
+    options.graph_optimization_level, options.optimized_model_filepath = level, str(target)
+    options.log_severity_level = 3
+    onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"], disabled_optimizers=list(but))
 
 
 def _with_weights_as_inputs(traced: tf.Graph, weights: Mapping[str, tf.Variable]) -> tf.Graph:
@@ -118,18 +121,8 @@ def _added(graph: Any, kind: str, *inputs: str, **attributes: Any) -> str:
 _HANDLERS = {STAND_IN: _fused, "UnsortedSegmentSum": _sums_by_product, "Erfc": _one_less_erf}
 
 
-def quantize(path: Path) -> None:
-    """Weights take 7 of their 8 bits, since the sums of a processor without VNNI would otherwise overflow."""
-    # The quantizer cannot infer the types that come out of the fused operations.
-    options = {"DefaultTensorType": onnx.TensorProto.FLOAT}
-    with _without_advice():
-        quantization.quantize_dynamic(
-            path, path, ["MatMul", "Gather"], per_channel=True, reduce_range=True, extra_options=options
-        )
-
-
 @contextlib.contextmanager
-def _without_advice() -> Iterator[None]:
+def without_advice() -> Iterator[None]:
     """The libraries log hints for those who call them, and some do so through the root logger."""
     before = logging.root.manager.disable
     logging.disable(logging.ERROR)

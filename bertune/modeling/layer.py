@@ -90,6 +90,10 @@ class Layer:
         inputs = self.kernels.normalize(hidden, weights.norm_before_attention)
         if isinstance(self.rectangles, Groups) and self._is_berts(weights):
             context = self._attend_from(tf.gather(inputs, first_positions), inputs, weights, self.rectangles)
+        elif isinstance(rows := self.rectangles, OnnxRows) and self._is_berts(weights):
+            queries = tf.expand_dims(dense(tf.gather(inputs, first_positions), weights.query), 1)  # [B, 1, H]
+            keys, values = (rows.rows(dense(inputs, x)) for x in (weights.key, weights.value))
+            context = tf.squeeze(onnx_kernels.attention(queries, keys, values, rows.lengths, self.heads), 1)
         else:
             context = tf.gather(self._attend(inputs, weights), first_positions)
         keys = None if self.keys is None else tf.gather(self.keys, first_positions)
@@ -119,9 +123,9 @@ class Layer:
 
     def _attend(self, inputs: tf.Tensor, weights: LayerWeights) -> tf.Tensor:
         attention, contexts = self.attention, []
-        if isinstance(rows := self.rectangles, OnnxRows) and attention == Attention():
-            queries, keys, values = (rows.rows(dense(inputs, x)) for x in (weights.query, weights.key, weights.value))
-            return rows.stream(onnx_kernels.attention(queries, keys, values, rows.is_key, self.heads))
+        if isinstance(rows := self.rectangles, OnnxRows) and self._is_berts(weights):
+            projections = weights.query, weights.key, weights.value
+            return rows.stream(onnx_kernels.self_attention(rows.rows(inputs), projections, rows.lengths, self.heads))
         # One wide product would gain less than it costs to join the three kernels and to part their gradients.
         projected = (self.queries(inputs, weights), dense(inputs, weights.key), dense(inputs, weights.value))
         spread = (self.rectangles.spread(vectors, self.heads) for vectors in projected)

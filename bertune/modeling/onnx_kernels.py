@@ -4,6 +4,7 @@ Its fused residual and layer norm is left out, since it takes over twice as long
 """
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -24,17 +25,21 @@ def _operation(name: str, inputs: list[tf.Tensor], domain: str = RUNTIME_DOMAIN,
     return tf.ensure_shape(result, inputs[0].shape)
 
 
-def attention(queries: tf.Tensor, keys: tf.Tensor, values: tf.Tensor, is_key: tf.Tensor, heads: int) -> tf.Tensor:
-    """BERT's. The vectors are [n, width, H], and `is_key` is [n, width]."""
+def attention(queries: tf.Tensor, keys: tf.Tensor, values: tf.Tensor, lengths: tf.Tensor, heads: int) -> tf.Tensor:
+    """BERT's. Vectors are [n, width, H], and `lengths`, [n], say how many keys are real."""
     no_bias = tf.zeros([3 * queries.shape[2]])
-    inputs = [queries, keys, values, no_bias, tf.cast(is_key, tf.int32)]
-    return _operation("MultiHeadAttention", inputs, num_heads=heads)
+    is_key = tf.sequence_mask(lengths, tf.shape(keys)[1], tf.int32)
+    return _operation("MultiHeadAttention", [queries, keys, values, no_bias, is_key], num_heads=heads)
+
+
+def self_attention(rows: tf.Tensor, projections: Sequence[Pair], lengths: tf.Tensor, heads: int) -> tf.Tensor:
+    """The same in one operation with the projections of the queries, the keys and the values."""
+    kernel, bias = (tf.concat(parts, -1) for parts in zip(*projections, strict=True))
+    return _operation("Attention", [rows, kernel, bias, lengths], num_heads=heads)
 
 
 class OnnxKernels(Kernels):
     """For float32, without dropout."""
-
-    runs_op_by_op = True
 
     def activate(self, values: tf.Tensor) -> tf.Tensor:
         if self.config.hidden_act.lower() != "gelu":

@@ -65,8 +65,10 @@ class OnnxRows(Rectangles):
         ((_, places),) = tokens.groups
         self._slots = tokens.by_record(tf.range(tf.size(tokens.input_ids)))  # [n, width]
         self._inverse = (tokens.pack_ids[0] - 1) * tokens.record_width + tokens.position_ids[0]  # [T]
-        self.is_key = places < tokens.lengths()[:, None]
-        self.each = [Rectangle(self.is_key[:, None], (places, places), self._slots - self._slots[:, :1])]
+        self.lengths = tokens.lengths()
+        self.each = [
+            Rectangle(places < self.lengths[:, None, None], (places, places), self._slots - self._slots[:, :1])
+        ]
 
     def rows(self, vectors: tf.Tensor) -> tf.Tensor:
         """[T, H] -> [n, width, H]."""

@@ -13,7 +13,7 @@ from bertune.errors import InputError
 from bertune.metrics.calibration import heated
 from bertune.processors.base import Prediction
 from bertune.processors.multitask.members import Member
-from bertune.reports.results import short_float, task_folder
+from bertune.reports.results import short_floats, task_folder
 from bertune.runs.run_settings import ConfidenceSettings
 
 FORMAT_VERSION = 1
@@ -84,7 +84,7 @@ class Calibration:
             shares = heated(given[None], self.temperature)[0]
         else:
             shares = heated(np.stack([1 - given, given], 1), self.temperature)[:, 1]
-        calibrated = {**prediction, "probabilities": dict(zip(names, map(short_float, shares), strict=True))}
+        calibrated = {**prediction, "probabilities": dict(zip(names, short_floats(shares), strict=True))}
         if self.cutoff is None:
             return calibrated
         sure = [names[place] for place in np.flatnonzero(shares >= self.cutoff)]

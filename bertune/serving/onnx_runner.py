@@ -7,10 +7,19 @@ from typing import Any
 import numpy as np
 
 from bertune.data.features import Feature, Record
-from bertune.data.packing import padded_batch
 from bertune.data.record_arrays import Columns
 from bertune.errors import InputError
 from bertune.runs.model_source import Origin
+
+
+def padded_inputs(records: Sequence[Record], features: Sequence[Feature]) -> dict[str, Any]:
+    columns = Columns.of_records(records, features)
+    is_real = np.arange(columns.lengths.max()) < columns.lengths[:, None]
+    batch = {**columns.values, "input_mask": is_real.astype(np.int32)}
+    for feature in (x for x in features if x.per_token):
+        batch[feature.name] = np.zeros(is_real.shape, feature.dtype)
+        batch[feature.name][is_real] = columns.values[feature.name]
+    return batch
 
 
 class OnnxRunner:
@@ -26,8 +35,8 @@ class OnnxRunner:
         # 0 is a thread for each core. ONNX Runtime does not see a container's limit.
         threads = os.environ.get("OMP_NUM_THREADS", "")
         options.intra_op_num_threads = int(threads) if threads.isdecimal() else 0
-        # Its threads would otherwise go on spinning after a batch, while Python needs the cores.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
+        # Its threads would otherwise spin for long after a batch, while the server needs the cores.
+        options.add_session_config_entry("session.intra_op.spin_duration_us", os.environ.get("SPIN", "500"))
         try:
             self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
             self._features = [Feature(**x | {"shape": tuple(x["shape"])}) for x in facts["onnx"]["features"]]
@@ -38,9 +47,7 @@ class OnnxRunner:
 
     def __call__(self, records: Sequence[Record]) -> Mapping[str, Any]:
         """Arrays that have a row for each record. The graph takes no labels, so its `loss` only tells of a NaN."""
-        columns = Columns.of_records(records, self._features)
-        batch = padded_batch(columns, len(records), int(columns.lengths.max()))
-        batch["input_mask"] = np.sign(batch["pack_ids"])
+        batch = padded_inputs(records, self._features)
         found = self._session.run(None, {name: batch[name] for name in self._inputs})
-        is_nan = np.any([np.isnan(values).reshape(len(records), -1).any(1) for values in found], 0)
-        return dict(zip(self._outputs, found, strict=True)) | {"loss": np.where(is_nan, np.nan, 0.0)}
+        nothing = sum(values.reshape(len(records), -1).sum(1) for values in found) * 0.0
+        return dict(zip(self._outputs, found, strict=True)) | {"loss": nothing}

@@ -10,6 +10,7 @@ import json
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from typing import Any
 
+import orjson
 import prometheus_client
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -37,8 +38,12 @@ _OPEN_ROUTES = ("/", "/health")
 
 
 def _json(content: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
-    # ASCII, since a text may hold half of a surrogate pair.
-    return Response(json.dumps(content), status, headers, "application/json")
+    try:
+        body = orjson.dumps(content)
+    except orjson.JSONEncodeError:
+        # A request may bring half of a surrogate pair, or a huge id, which only the slower library writes.
+        body = json.dumps(content).encode()
+    return Response(body, status, headers, "application/json")
 
 
 async def _body(request: Request, limit: int, keys: Sequence[str]) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from bertune.tokenization.text import convert_to_unicode
 from bertune.tokenization.vocab import convert_by_vocab, load_vocab
 from bertune.tokenization.wordpiece import CONTINUATION, WordpieceTokenizer
 
+_SHORT_TEXT_CHARACTERS = 1000
 _CAPITAL_SIGMA = "\u03a3"
 
 
@@ -79,6 +80,9 @@ class FullTokenizer:
 
     def batch_ids(self, texts: Sequence[str]) -> list[list[int]]:
         """The ids alone of many texts, on all cores."""
+        if len(texts) <= 1 and sum(map(len, texts)) < _SHORT_TEXT_CHARACTERS:
+            # Waking the library's threads would take longer than the work.
+            return [self.encode(text).ids for text in texts]
         agreed = [self._library_agrees(text) for text in texts]
         quick = iter(self._library.encode_batch_fast([text for text, ok in zip(texts, agreed, strict=True) if ok]))
         return [

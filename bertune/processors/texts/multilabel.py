@@ -19,7 +19,7 @@ from bertune.processors.text_encoder import TextEncoder
 from bertune.processors.texts import text_reviews
 from bertune.processors.texts.sentence import InputExample, SentenceProcessor, write_probabilities
 from bertune.reports.probabilities import probability_matrix
-from bertune.reports.results import short_float
+from bertune.reports.results import short_floats
 from bertune.reports.review import Review
 from bertune.settings import setting
 
@@ -141,9 +141,7 @@ class MultiLabelProcessor(OwnDataProcessor, SentenceProcessor):
 
     def decode(self, example: InputExample, windows: Sequence[Window], encoder: TextEncoder) -> Prediction:
         # A label holds for a long text if it holds for any part of it.
-        probabilities = [
-            short_float(x) for x in np.max([window.outputs["probabilities"] for window in windows], axis=0)
-        ]
+        probabilities = short_floats(np.max([window.outputs["probabilities"] for window in windows], axis=0))
         (labels,) = self._names(self._choose(np.array([probabilities]), self._thresholds))
         return {"labels": labels, "probabilities": dict(zip(self._labels.names, probabilities, strict=True))}
 

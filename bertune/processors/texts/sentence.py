@@ -22,7 +22,7 @@ from bertune.processors.requests import OPTIONAL_TEXT, TEXT
 from bertune.processors.roles import Processor
 from bertune.processors.text_encoder import TextEncoder
 from bertune.processors.texts import text_reviews
-from bertune.reports.results import short_float
+from bertune.reports.results import short_float, short_floats
 from bertune.reports.review import Review, Sample
 
 Metric = Callable[[Sequence[Any], Sequence[Any]], float]
@@ -59,7 +59,7 @@ def write_probabilities(output_dir: Path, results: Iterable[tuple[Any, Predictio
 def decode_label(labels: LabelSet, windows: Sequence[Window]) -> Prediction:
     each = [window.outputs["probabilities"] for window in windows]
     probabilities = each[0] if len(each) == 1 else np.mean(each, axis=0)
-    by_label = dict(zip(labels.names, map(short_float, probabilities), strict=True))
+    by_label = dict(zip(labels.names, short_floats(probabilities), strict=True))
     return {"label": max(by_label, key=by_label.__getitem__), "probabilities": by_label}
 
 
