@@ -95,13 +95,13 @@ def test_an_undertrained_run_on_faulty_data_is_told_of_each_fault(bertune, tiny_
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("wrong_share", "every", "words"), [support.long(0.35, 50, "at step"), (0.75, None, "in training")]
+    ("wrong_share", "every", "words"), [support.long(0.35, 50, "at step"), (0.35, None, "in training")]
 )
 def test_a_run_that_learns_wrong_labels_by_heart_is_overfitted(
     bertune, tiny_model, tmp_path, wrong_share, every, words
 ):
     flags = flags_for(tmp_path, tiny_model, marked_rows(120, 1, wrong_share), marked_rows(150, 2), dropout=0)
-    flags |= {"learning_rate": 5e-3, "num_train_steps": 500, "eval_every_n_steps": every, "explain_errors": False}
+    flags |= {"learning_rate": 5e-3, "num_train_steps": 300, "eval_every_n_steps": every, "explain_errors": False}
     bertune("--do_train", "--do_eval", **flags)
     assert words in findings(flags["output_dir"])["overfitted"]["text"]
 

@@ -23,9 +23,13 @@ from prometheus_client.parser import text_string_to_metric_families
 from bertune import Predictor
 from bertune.cli import main
 from bertune.errors import InputError
+from bertune.serving.onnx_runner import OnnxRunner
 from tests import serving, support
+from tests.task_data import write_task
 
-ROWS = [(f"t{n}", "the film", text, ["bad", "good"][label]) for n, (text, label) in enumerate(support.sentences(90, 1))]
+ROWS = [
+    (f"t{n}", "the film", text, ["bad", "good"][label]) for n, (text, label) in enumerate(support.sentences(200, 1))
+]
 TEXTS = [f"{subject}\n{body}" for _, subject, body, _ in ROWS[:20]]
 
 
@@ -42,6 +46,7 @@ def folder(tmp_path_factory, tiny_model):
     flags = {"task_name": "classify", "train_file": folder / "rows.csv", "init_checkpoint": tiny_model}
     flags |= {"text_column": "subject,body", "id_column": "ticket", "num_train_steps": 150, "learning_rate": 3e-3}
     flags |= {"output_dir": folder / "run", "predict_from_file": folder / "rows.csv", "max_seq_length": 16}
+    flags["dev_fraction"] = 0.3
     assert main(["run", "--do_train", "--do_eval", "--do_predict", *support.as_flags(flags)]) == 0
     assert (
         main(["export", str(folder / "run"), f"--export_dir={folder / 'int8'}", "--format=onnx", "--quantize=int8"])
@@ -70,16 +75,41 @@ def serving_python(tmp_path_factory):
 
 def test_quantizing_is_scored_and_refused_past_a_loss(bertune, folder, tmp_path, monkeypatch):
     facts = support.read_json(folder / "int8/bertune.json")["onnx"]
-    assert facts["dev"] == {"metric": "eval_accuracy", "examples": 9, "run": 1.0, "export": 1.0}
+    assert facts["dev"] == {"metric": "eval_accuracy", "examples": 60, "run": 1.0, "export": 1.0}
     assert str(folder) not in (folder / "int8/bertune.json").read_text()
 
     # An export that has lost the sense of its labels stands for any that quantizing spoils.
-    run = onnxruntime.InferenceSession.run
-    monkeypatch.setattr(onnxruntime.InferenceSession, "run", lambda *arguments: [1 - run(*arguments)[0]])
+    run = OnnxRunner.__call__
+    monkeypatch.setattr(
+        OnnxRunner, "__call__", lambda *both: run(*both) | {"probabilities": 1 - run(*both)["probabilities"]}
+    )
     refusal = export(bertune, folder / "run", tmp_path / "x", quantize="int8", status=1)
     assert "1.0000 for the run and 0.0000 for the export: a loss of 100.00 points. Nothing is written" in refusal
     assert list(tmp_path.iterdir()) == []
     assert "a loss of 100.00 points" in export(bertune, folder / "run", tmp_path / "x", quantize="int8", max_loss=100)
+
+
+def test_an_int8_answer_does_not_depend_on_its_batch_unless_the_export_said_so(bertune, folder, tmp_path):
+    predictor, texts = Predictor.load(folder / "int8"), [*TEXTS, "", "zq7 ?! " * 9]
+    support.assert_close(predictor.predict(texts), [predictor.predict(text) for text in texts])
+    said = export(bertune, folder / "run", tmp_path / "x", quantize="int8", score_on_dev=False)
+    assert "may differ a little with the texts beside it" in said
+    answers = (own.predict(TEXTS) for own in (predictor, Predictor.load(tmp_path / "x")))
+    assert all(x["label"] == y["label"] for x, y in zip(*answers, strict=True))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("family", ["electra", "albert", "mpnet", "deberta", "modernbert"])
+def test_each_family_and_kind_of_head_is_quantized(bertune, job, shared, tmp_path, monkeypatch, family):
+    tasks = {"electra": "squad,regress", "albert": "rank,tagging", "mpnet": "embed,openqa"}.get(family, "mlm,joint")
+    for task in tasks.split(","):
+        write_task(task, tmp_path / "tasks" / task)
+    job |= {"task_name": tasks, "data_dir": tmp_path / "tasks", "max_seq_length": 40}
+    bertune("--do_train", "--do_eval", **job | {"init_checkpoint": shared / "reference/encoders" / family})
+    monkeypatch.setattr("bertune.exporting.dev_check._FEWEST_FOR_RANGES", 1)
+    for task in tasks.split(","):
+        export(bertune, job["output_dir"], tmp_path / task, task_name=task, quantize="int8", max_loss=20)
+        assert support.read_json(tmp_path / task / "bertune.json")["onnx"]["has_fixed_ranges"]
 
 
 def test_what_an_export_cannot_do_is_refused(bertune, folder, trained, tmp_path):
@@ -130,7 +160,7 @@ def test_the_serving_install_predicts_files(folder, serving_python, tmp_path):
         return subprocess.run(command, capture_output=True, text=True)
 
     finished = run(folder / "int8", f"--predictions_file={tmp_path / 'answers.xlsx'}")
-    assert "Wrote 90 predictions" in finished.stderr
+    assert "Wrote 200 predictions" in finished.stderr
     found, expected = (support.read_json_lines(x / "predictions.jsonl") for x in (tmp_path, folder / "run"))
     assert [(x["id"], x["label"]) for x in found] == [(x["id"], x["label"]) for x in expected]
     np.testing.assert_allclose(support.probabilities(tmp_path), support.probabilities(folder / "run"), atol=0.02)

@@ -26,6 +26,13 @@ def test_a_stored_run_predicts_as_it_did(bertune, stored):
     np.testing.assert_allclose(support.probabilities(stored / "out"), before, atol=1e-5)
 
 
+def test_a_stored_onnx_export_answers_and_is_calibrated_as_it_was():
+    folder = support.REPOSITORY / "tests/stored/v1/onnx"
+    release = support.read_json(folder / "release.json")
+    predictor = Predictor.load(folder / "export", min_precision=release["min_precision"])
+    support.assert_close(predictor.predict(release["inputs"]), release["answers"])
+
+
 def test_a_stored_run_trains_on_from_stored_shards(bertune, stored):
     flags = {"num_train_steps": 6, "train_batch_size": 8, "learning_rate": 0.01, "records_dir": stored / "shards"}
     assert "model.ckpt-4." in bertune("--do_train", output_dir=stored / "out", log_every_n_steps=1, **flags)

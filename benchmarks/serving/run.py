@@ -74,7 +74,7 @@ def speed(options):
     texts = banking_texts(options)
     kinds = {
         "texts a second": [[texts[n::3]] for n in range(3)],
-        "one text": [[[x] for x in texts[n::61]] for n in range(3)],
+        "one text": [[[x] for x in texts[n::61]] for n in range(9)],
     }
     with contextlib.ExitStack() as stack:
         sides = {"bertune": stack.enter_context(side(sys.executable, "bertune", options.work / "banking77-int8"))}

@@ -14,7 +14,7 @@ import tensorflow as tf
 import tf2onnx
 
 from bertune import tf_internals
-from bertune.errors import InputError, listing
+from bertune.errors import InputError, RunError, listing
 from bertune.estimator.engine.model_graph import ModelGraph
 from bertune.modeling.onnx_kernels import RUNTIME_DOMAIN, STAND_IN
 
@@ -48,12 +48,10 @@ def write_graph(
             output_names=list(results),
             tensors_to_rename=names | results,
         )
-        if unknown := {
-            x.type
-            for x in graph.get_nodes()
-            if not (x.domain or onnx.defs.has(x.type) or x.is_const() or x.is_graph_input())
-        }:
-            raise InputError(f"The model uses {listing(sorted(unknown))}, which ONNX lacks. Use another --format.")
+        graph.delete_unused_nodes(graph.outputs)
+        kinds = {x.type for x in graph.get_nodes() if not (x.domain or x.is_const() or x.is_graph_input())}
+        if unknown := sorted(kind for kind in kinds if not onnx.defs.has(kind)):
+            raise InputError(f"The model uses {listing(unknown)}, which ONNX lacks. Use another --format.")
         converted = tf2onnx.optimizer.optimize_graph(graph, catch_errors=False).make_model("bertune")
     used = {name for node in converted.graph.node for name in node.input}
     for given in [x for x in converted.graph.input if x.name in weights]:
@@ -68,7 +66,12 @@ def optimize(source: bytes | Path, target: Path, level: Any, but: Sequence[str] 
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level, options.optimized_model_filepath = level, str(target)
     options.log_severity_level = 3
-    onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"], disabled_optimizers=list(but))
+    try:
+        onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"], disabled_optimizers=list(but))
+    except Exception as error:  # The library's errors share no base class.
+        raise RunError(
+            f"ONNX Runtime did not write the graph ({str(error)[-300:]}). Check the disk, or use another --format."
+        ) from error
 
 
 def _with_weights_as_inputs(traced: tf.Graph, weights: Mapping[str, tf.Variable]) -> tf.Graph:

@@ -15,7 +15,7 @@ class Bands:
         self._count = (self._width + reach - 1) // reach
         # Two tokens of a row are of one record if that starts at one place. 0 is left for what no query may see.
         starts = whole.places[0] - whole.positions + 1
-        keys = tf.where(tf.reduce_any(whole.visible, [1]), starts, 0)
+        keys = tf.where(tf.reduce_any(whole.visible, 1), starts, 0)
         visible = self._numbers(starts, False)[:, :, None] == self._numbers(keys, True)[:, None]
         dropout_keys = None
         if whole.dropout_keys:

@@ -19,6 +19,7 @@ _WORRYING_NEVER_RIGHT_SHARE = 0.2
 _UNLEARNED_SHARE = 0.4
 # A model that knows its rows by heart has a dev loss of several times its training loss, and near where that began.
 _MEMORIZED_RATIO, _UNIMPROVED_SHARE = 4, 0.7
+_RISEN_RATIO = _WORRYING_TEMPERATURE = 2
 
 
 class Finding(NamedTuple):
@@ -45,35 +46,41 @@ def diagnose(report: Mapping[str, Any], settings: Mapping[str, Any], is_higher_b
 
 
 def _of_training(report: Mapping[str, Any], is_higher_better: bool) -> Iterator[Finding]:
-    curves, results = report["curves"], report["results"]
-    if not (losses := [loss for step, loss in curves["loss"] if step <= results["global_step"]]):
+    if not (losses := [loss for step, loss in report["curves"]["loss"] if step <= report["results"]["global_step"]]):
         return
     first, last = losses[0], statistics.fmean(losses[-max(len(losses) // 5, 1) :])
-    dev_loss = results["eval_loss"]
     scores = [row for group in report["label_groups"] for row in group["scores"] if row["support"]]
-    never_right = sum(not row["recall"] for row in scores)
+    never_right, dev_loss = sum(not row["recall"] for row in scores), report["results"]["eval_loss"]
     has_dead_labels = never_right > _WORRYING_NEVER_RIGHT_SHARE * len(scores)
     is_weak = has_dead_labels or report["beats_baseline"] is False or _verdict(report) == "worse"
-
-    name, interval = report["headline"][0]["name"], report["headline"][0]["interval"]
-    earlier = [point for point in curves["dev_score"] if point[0] < results["global_step"]]
-    step, best = (max if is_higher_better else min)(earlier, key=lambda point: point[1], default=(0, results[name]))
-    if interval and (best > interval[1] if is_higher_better else best < interval[0]) and last < first:
-        text = f"The model is overfitted: {name} was {number(best)} at step {step:,}, and is {number(results[name])}."
+    is_too_sure = dev_loss > first and (report["calibration"] or {}).get("temperature", 1) > _WORRYING_TEMPERATURE
+    if last < first and (decline := _decline(report, is_higher_better)):
         remedy = "Run --do_eval with --use_best_checkpoint, or train again with --early_stopping_patience=3."
-        yield Finding("overfitted", text, remedy, "training")
-    elif is_weak and dev_loss > max(_MEMORIZED_RATIO * last, _UNIMPROVED_SHARE * first):
+        yield Finding("overfitted", f"The model is overfitted: {decline}.", remedy, "training")
+    elif (is_weak or is_too_sure) and dev_loss > max(_MEMORIZED_RATIO * last, _UNIMPROVED_SHARE * first):
         text = f"The model is overfitted: its loss is {number(last)} in training and {number(dev_loss)} on dev."
         remedy = "Add rows, look for wrong labels with --num_folds=5, or stop sooner with --early_stopping_patience=3."
         yield Finding("overfitted", text, remedy, "training")
     elif is_weak and last > _UNLEARNED_SHARE * first:
-        course = (
-            f"its loss went only from {number(first)} to {number(last)}" if len(losses) > 1 else "it took few steps"
-        )
+        course = f"its loss began at {number(first)} and is {number(last)}" if losses[1:] else "it took few steps"
         text = f"The model is undertrained: {course}"
         text += f", and {never_right:,} of {len(scores):,} labels are never right." if has_dead_labels else "."
         remedy = "Use --recipe=auto, or raise --num_train_epochs or --learning_rate. If the loss jumps, lower the rate."
         yield Finding("undertrained", text, remedy, "training")
+
+
+def _decline(report: Mapping[str, Any], is_higher_better: bool) -> str | None:
+    """In words, if an earlier checkpoint was better: by more than noise, or with a far lower dev loss."""
+    curves, results, main = report["curves"], report["results"], report["headline"][0]
+    sign, score = 1 if is_higher_better else -1, results[main["name"]]
+    earlier = [point for point in curves["dev_score"] if point[0] < results["global_step"]]
+    step, best = max(earlier, key=lambda point: sign * point[1], default=(0, score))
+    if sign * best <= sign * score or not step:
+        return None
+    is_clear = main["interval"] and not main["interval"][0] <= best <= main["interval"][1]
+    if is_clear or results["eval_loss"] > _RISEN_RATIO * dict(curves["dev_loss"]).get(step, results["eval_loss"]):
+        return f"{main['name']} was {number(best)} at step {step:,}, and is {number(score)}"
+    return None
 
 
 def _verdict(report: Mapping[str, Any]) -> str | None:

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 from starlette.exceptions import HTTPException
 
 MAX_WAITING = 1024
+# Small batches cost more for each input, so fewer requests than this wait for the batch that is running.
+_WORTH_A_THREAD = 30
 
 
 class _Job(NamedTuple):
@@ -20,12 +22,14 @@ class Batching:
     """Requests that arrive while the model is busy are answered together next, if their keys are equal.
 
     `answer` gives a result for each request. One that is an exception is raised for its request alone.
+    It runs on up to `threads` batches at once.
     """
 
-    def __init__(self, answer: Callable[[list[Any], Any], Sequence[Any]], worker: concurrent.futures.Executor) -> None:
-        self._answer, self._worker = answer, worker
+    def __init__(self, answer: Callable[[list[Any], Any], Sequence[Any]], threads: int = 1) -> None:
+        self._answer, self._threads = answer, threads
+        self._worker = concurrent.futures.ThreadPoolExecutor(threads)
         self._waiting: list[_Job] = []
-        self._working: asyncio.Task[None] | None = None
+        self._working: set[asyncio.Task[None]] = set()
 
     def __len__(self) -> int:
         return len(self._waiting)
@@ -34,21 +38,28 @@ class Batching:
         if len(self._waiting) >= MAX_WAITING:
             raise HTTPException(429, f"{MAX_WAITING:,} requests are waiting already. Try again later.")
         self._waiting.append(job := _Job(key, request, asyncio.get_running_loop().create_future()))
-        if self._working is None or self._working.done():
-            self._working = asyncio.create_task(self._work())
+        self._start()
         if isinstance(result := await job.result, Exception):
             raise result
         return result
 
-    async def _work(self) -> None:
-        while self._waiting:
+    def _start(self) -> None:
+        while len(self._working) < self._threads and len(self._waiting) >= (_WORTH_A_THREAD if self._working else 1):
             key = self._waiting[0].key
-            jobs = [job for job in self._waiting if job.key == key and not job.result.cancelled()]
+            jobs = [job for job in self._waiting if job.key == key]
             self._waiting = [job for job in self._waiting if job.key != key]
-            results = await asyncio.wrap_future(self._worker.submit(self._results, [x.request for x in jobs], key))
-            for job, result in zip(jobs, results, strict=True):
-                if not job.result.cancelled():
-                    job.result.set_result(result)
+            self._working.add(task := asyncio.create_task(self._work(jobs, key)))
+            task.add_done_callback(self._finish)
+
+    def _finish(self, task: "asyncio.Task[None]") -> None:
+        self._working.remove(task)
+        self._start()
+
+    async def _work(self, jobs: list[_Job], key: Hashable) -> None:
+        results = await asyncio.wrap_future(self._worker.submit(self._results, [job.request for job in jobs], key))
+        for job, result in zip(jobs, results, strict=True):
+            if not job.result.cancelled():
+                job.result.set_result(result)
 
     def _results(self, requests: list[Any], key: Hashable) -> Sequence[Any]:
         try:

@@ -23,7 +23,7 @@ def padded_inputs(records: Sequence[Record], features: Sequence[Feature]) -> dic
 
 
 class OnnxRunner:
-    def __init__(self, origin: Origin) -> None:
+    def __init__(self, origin: Origin, shares_cores: bool = False) -> None:
         assert origin.pretrained and origin.parent_run
         path, facts = origin.pretrained.weights, origin.parent_run.content
         try:
@@ -35,8 +35,8 @@ class OnnxRunner:
         # 0 is a thread for each core. ONNX Runtime does not see a container's limit.
         threads = os.environ.get("OMP_NUM_THREADS", "")
         options.intra_op_num_threads = int(threads) if threads.isdecimal() else 0
-        # Its threads would otherwise spin for long after a batch, while the server needs the cores.
-        options.add_session_config_entry("session.intra_op.spin_duration_us", os.environ.get("SPIN", "500"))
+        # Threads that spin between operations answer one caller sooner, and take the cores from a server's others.
+        options.add_session_config_entry("session.intra_op.allow_spinning", str(int(not shares_cores)))
         try:
             self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
             self._features = [Feature(**x | {"shape": tuple(x["shape"])}) for x in facts["onnx"]["features"]]

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 _CHUNK_INPUTS = 1024
 # A batch of long records holds fewer, which bounds its memory.
 _BATCH_TOKENS = 4096
+# Attention pads each record to its batch's longest. Records that would grow by more get a batch of their own.
+_MOST_PADDING, _WORTH_A_BATCH = 1.5, 4
 
 
 # Gives arrays that have a row for each record.
@@ -53,10 +55,13 @@ class Predictor:
     ```
     """
 
-    def __init__(self, task: ReadyTask, batch_size: int = 32, runner: Runner | None = None) -> None:
+    def __init__(
+        self, task: ReadyTask, batch_size: int = 32, runner: Runner | None = None, shares_cores: bool = False
+    ) -> None:
         if batch_size < 1:
             raise ValueError(f"batch_size must be at least 1, not {batch_size}.")
         self._task, self._batch_size, self._lock = task, batch_size, threading.Lock()
+        self._shares_cores = shares_cores
         self._calibrations = {member.name: task.calibration(member) for member in task.tasks.members}
         if runner:
             self._runner = runner
@@ -230,8 +235,9 @@ class Predictor:
             numbers = [waiting.pop()]
             longest = lengths[numbers[0]]
             size = min(self._batch_size, _BATCH_TOKENS // longest)
-            # Attention pads each record to the longest, so one of under half that length waits for the next batch.
-            while waiting and len(numbers) < size and 2 * lengths[waiting[-1]] >= longest:
+            while waiting and len(numbers) < size:
+                if lengths[waiting[-1]] * _MOST_PADDING < longest and len(waiting) >= _WORTH_A_BATCH:
+                    break
                 numbers.append(waiting.pop())
             found = self._runner([records[number] for number in numbers])
             for place, number in enumerate(numbers):
@@ -246,7 +252,7 @@ class Predictor:
     @functools.cached_property
     def _runner(self) -> Runner:
         if self._is_onnx:
-            return OnnxRunner(self._task.model.origin)
+            return OnnxRunner(self._task.model.origin, self._shares_cores)
         from bertune.serving.tensorflow_runner import TensorFlowRunner
 
         return TensorFlowRunner(self._task)

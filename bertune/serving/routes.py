@@ -1,7 +1,6 @@
 """What the server answers on each route."""
 
 import asyncio
-import concurrent.futures
 import dataclasses
 import hmac
 import ipaddress
@@ -149,13 +148,13 @@ async def _refuse(_: Request, error: Exception) -> Response:
 
 
 class _Model:
-    """The routes that run the model. One thread does that work, a batch at a time."""
+    """The routes that run the model."""
 
     def __init__(self, predictor: Predictor, limits: ServeLimits, monitor: Monitor) -> None:
         self._predictor, self._limits, self._monitor = predictor, limits, monitor
-        worker = concurrent.futures.ThreadPoolExecutor(1)
-        self._predictions, self._samples = Batching(self._answer, worker), Batching(self._continue, worker)
-        self._explanations = Batching(lambda requests, _: [predictor.explained(*own) for own in requests], worker)
+        # One batch is tokenized or decoded while the model reads the other.
+        self._predictions, self._samples = Batching(self._answer, threads=2), Batching(self._continue)
+        self._explanations = Batching(lambda requests, _: [predictor.explained(*own) for own in requests])
         monitor.waiting.set_function(lambda: sum(map(len, (self._predictions, self._samples, self._explanations))))
 
     async def predict(self, request: Request) -> Response:

@@ -15,6 +15,8 @@ import uvicorn
 
 from bertune.errors import InputError
 from bertune.pipeline.progress import Progress
+from bertune.runs.run_settings import ModelSettings
+from bertune.runs.task_setup import open_model
 from bertune.runs.tool_settings import ServeSettings
 from bertune.serving.monitoring import Monitor
 from bertune.serving.predictor import Predictor
@@ -54,8 +56,9 @@ def serve(settings: ServeSettings, _: Progress) -> None:
     with _listener(settings) as listener, _request_log(settings.request_log) as request_log:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         address, port = listener.getsockname()[:2]
-        model = settings.output_dir, settings.task_name, settings.batch_size, settings.backbone
-        predictor = Predictor.load(*model, **vars(settings.confidence))
+        model = ModelSettings(settings.output_dir, backbone=settings.backbone)
+        task = open_model(model, settings.task_name, vars(settings.confidence))
+        predictor = Predictor(task, settings.batch_size, shares_cores=True)
         monitor = Monitor(request_log)
         app = create_app(predictor, settings.limits, is_loopback(address), api_key, monitor)
         if not is_loopback(address):
