@@ -31,6 +31,7 @@ nav:
       - outputs.md
       - reports.md
       - serving.md
+      - exports.md
   - More tasks:
       - questions.md
       - ranking.md

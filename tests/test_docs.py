@@ -52,9 +52,10 @@ def test_links_between_pages_lead_somewhere():
 
 def test_the_predictor_example_answers(trained, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "example.py").write_text(programs("serving.md")[0])
+    (tmp_path / "example.py").write_text("".join(programs("serving.md")))
     found = runpy.run_path("example.py")
     assert (set(found["answer"]), found["answers"][1]["id"]) == ({"label", "probabilities"}, 7)
+    assert {word["text"] for word in found["explained"]["words"]} == {"a", "very", "good", "film"}
 
 
 def test_the_flags_page_is_that_of_the_settings():

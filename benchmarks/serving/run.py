@@ -108,7 +108,7 @@ def server(python, options):
 
 
 def install(options):
-    """As docs/serving.md has it."""
+    """As docs/exports.md has it."""
     python = (folder := options.work.resolve() / "serving-venv") / "bin/python"
     subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
     for arguments in (["-r", "requirements-serving.txt"], ["--no-deps", "."]):

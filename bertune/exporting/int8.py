@@ -43,7 +43,7 @@ def _with_fixed_ranges(model: Any, batches: Sequence[Mapping[str, Any]]) -> Any:
     scales, zeros = found[:, 0::2], found[:, 1::2]  # both [batches, nodes]
     for node, low, high in zip(nodes, (-scales * zeros).min(0), (scales * (_STEPS - zeros)).max(0), strict=True):
         scale = (high - low) / _STEPS
-        constants = np.array(scale, np.float32), np.array(round(-low / scale), np.uint8)
+        constants: list[Any] = [np.array(scale, np.float32), np.array(round(-low / scale), np.uint8)]
         graph.initializer.extend(map(onnx.numpy_helper.from_array, constants, node.output[1:]))
         node.op_type = "QuantizeLinear"
         node.input.extend(node.output[1:])
