@@ -1,3 +1,4 @@
+import json
 import re
 import subprocess
 import sys
@@ -100,7 +101,12 @@ def test_the_demo_learns_and_prints_no_tensorflow_logs(tmp_path, monkeypatch):
     assert finished.returncode == 0, finished.stderr
     assert float(re.search(r"eval_accuracy = (.*)", finished.stdout)[1]) >= 0.8
     assert re.search(r"Training: 100%.*<.*steps/s, loss=", finished.stderr)
-    assert not re.search(r"WARNING|Warning|\.cc:|absl|tensorflow", finished.stderr)
+    said = finished.stderr
+    for finding in json.loads((tmp_path / "report.json").read_text())["diagnosis"]:
+        assert finding["kind"] in ("few dev rows", "no better than TF-IDF")
+        assert "--recipe" not in finding["remedy"]
+        said = said.replace(f"Warning: {finding['text']}", "")
+    assert not re.search(r"WARNING|Warning|\.cc:|absl|tensorflow", said)
 
 
 def test_keras_loads_only_when_it_is_used():

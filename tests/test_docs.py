@@ -45,7 +45,8 @@ def test_the_data_id_example_joins(tmp_path, monkeypatch):
 
 def test_links_between_pages_lead_somewhere():
     pages = [support.REPOSITORY / "README.md", *(support.REPOSITORY / "docs").glob("*.md")]
-    targets = [page.parent / link for page in pages for link in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text())]
+    prose = {page: re.sub(r"(?s)```.*?```", "", page.read_text()) for page in pages}
+    targets = [page.parent / link for page in pages for link in re.findall(r"\]\((?!https:)([^)#]+)", prose[page])]
     assert targets
     assert [target for target in targets if not target.exists()] == []
 

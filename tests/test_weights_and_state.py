@@ -124,7 +124,7 @@ def test_a_head_trained_for_other_labels_is_neither_scored_nor_continued(bertune
 def test_the_share_of_unknown_tokens_is_reported_and_a_high_one_warns(bertune, trained):
     message = bertune("--do_eval", **trained)
     assert "0.00% unknown tokens" in message
-    assert "Warning" not in message
+    assert "tokens are unknown" not in message
     support.write_labelled(trained["data_dir"] / "dev.tsv", [("北京很 good", 1)])
     assert "Warning: 75% of the dev tokens are unknown" in bertune("--do_eval", **trained)
 

@@ -33,7 +33,10 @@ class Finding(NamedTuple):
 
 def diagnose(report: Mapping[str, Any], settings: Mapping[str, Any], is_higher_better: bool) -> list[Finding]:
     """`settings` are those that trained the model, and `is_higher_better` is of the main metric."""
-    found = [*_of_training(report, is_higher_better), *_of_baselines(report), *_of_data(report), *_of_classes(report)]
+    # The recipe is the simplest remedy, but none for a run that had it.
+    recipe = "" if settings.get("recipe") else "Try --recipe=auto first. "
+    found = [*_of_training(report, is_higher_better, recipe), *_of_baselines(report, recipe)]
+    found += [*_of_data(report), *_of_classes(report)]
     if report["count"] < _FEW_CASES:
         text = f"With only {report['count']} {report['unit']}, the intervals are too narrow to rely on."
         found.append(Finding("few dev rows", text, "Label more, or cross-validate with --num_folds=5.", "headline"))
@@ -45,7 +48,7 @@ def diagnose(report: Mapping[str, Any], settings: Mapping[str, Any], is_higher_b
     return found
 
 
-def _of_training(report: Mapping[str, Any], is_higher_better: bool) -> Iterator[Finding]:
+def _of_training(report: Mapping[str, Any], is_higher_better: bool, recipe: str) -> Iterator[Finding]:
     if not (losses := [loss for step, loss in report["curves"]["loss"] if step <= report["results"]["global_step"]]):
         return
     first, last = losses[0], statistics.fmean(losses[-max(len(losses) // 5, 1) :])
@@ -65,7 +68,7 @@ def _of_training(report: Mapping[str, Any], is_higher_better: bool) -> Iterator[
         course = f"its loss began at {number(first)} and is {number(last)}" if losses[1:] else "it took few steps"
         text = f"The model is undertrained: {course}"
         text += f", and {never_right:,} of {len(scores):,} labels are never right." if has_dead_labels else "."
-        remedy = "Use --recipe=auto, or raise --num_train_epochs or --learning_rate. If the loss jumps, lower the rate."
+        remedy = f"{recipe}Raise --num_train_epochs or --learning_rate. If the loss jumps, lower the rate."
         yield Finding("undertrained", text, remedy, "training")
 
 
@@ -87,8 +90,8 @@ def _verdict(report: Mapping[str, Any]) -> str | None:
     return (report["word_baseline"] or {}).get("verdict")
 
 
-def _of_baselines(report: Mapping[str, Any]) -> Iterator[Finding]:
-    remedy = "Use --recipe=auto, a larger --init_checkpoint or more rows."
+def _of_baselines(report: Mapping[str, Any], recipe: str) -> Iterator[Finding]:
+    remedy = f"{recipe}A larger --init_checkpoint or more rows may help."
     if report["beats_baseline"] is False:
         text = "The model does not beat the baseline by more than noise, in a paired test."
         yield Finding("no better than the baseline", text, remedy, "headline")
