@@ -194,6 +194,12 @@ def test_the_serving_install_is_watched_guarded_and_stopped_without_losing_a_req
         except ConnectionRefusedError:
             return answered
 
+    def health(probe):
+        probe.request("GET", "/health")
+        with probe.getresponse() as reply:
+            reply.read()
+            return reply.status
+
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment) as server:
         try:
             port = int(re.search(r"Serving on http://127\.0\.0\.1:(\d+)", server.stderr.readline())[1])
@@ -214,7 +220,12 @@ def test_the_serving_install_is_watched_guarded_and_stopped_without_losing_a_req
             with concurrent.futures.ThreadPoolExecutor(16) as pool:
                 counts = pool.map(client, range(16))
                 has_begun.wait()
+                probe = http.client.HTTPConnection("127.0.0.1", port)
+                assert health(probe) == 200
                 server.send_signal(signal.SIGTERM)
+                while (status := health(probe)) == 200:
+                    pass
+                assert status == 503
                 answered = sum(counts)
             assert (server.wait(60), server.stderr.read()) == (0, "Stopped.\n")
         finally:
