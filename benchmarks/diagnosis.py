@@ -64,10 +64,13 @@ def large_page(data, work):
     """The worst case: nearly every row is an error, and 200 labels fill the matrix."""
     from playwright.sync_api import sync_playwright
 
-    chance, queries = random.Random(0), [text for text, _ in read(data / "banking77/train.csv")]
+    chance = random.Random(0)
+    queries = [text for text, _ in chance.sample(read(data / "banking77/train.csv"), 200)]
+    # The model learns a label for each query, so it gives all 200. The dev rows' labels are random.
+    learned = [(f"{text} <b>{n}", f"label_number_{label}") for label, text in enumerate(queries) for n in range(10)]
     rows = [(f"{chance.choice(queries)} <b>{n}", f"label_number_{chance.randrange(200)}") for n in range(100_000)]
-    files = {"train_file": write(work / "few.csv", rows[:2000]), "dev_file": write(work / "many.csv", rows)}
-    run(work / "large", "--do_eval", **files, learning_rate=2e-3, num_train_epochs=12)
+    files = {"train_file": write(work / "few.csv", learned), "dev_file": write(work / "many.csv", rows)}
+    run(work / "large", "--do_eval", **files, learning_rate=5e-4, num_train_epochs=12)
     path, report = work.resolve() / "large/report.html", json.loads((work / "large/report.json").read_text())
     cells = sum(map(len, report["label_groups"][0]["matrix"]["rows"]))
     print(f"{path.stat().st_size / 1e6:.1f} MB, with {report['errors']['count']:,} errors and {cells:,} filled cells.")
