@@ -88,6 +88,7 @@ def test_an_undertrained_run_on_faulty_data_is_told_of_each_fault(bertune, tiny_
     for kind, remedy in expected.items():
         assert remedy in found[kind]["remedy"]
         assert f"Warning: {found[kind]['text']} {found[kind]['remedy']}" in said
+    assert ". TF-IDF is a linear model" in (flags["output_dir"] / "report.html").read_text()
     assert "labels are never right" in found["undertrained"]["text"]
     assert found["small classes"]["text"].endswith(": 'rare'.")
     assert found["classes not in dev"]["text"].endswith(": 'unseen'.")

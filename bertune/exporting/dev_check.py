@@ -45,8 +45,8 @@ def batches_for_ranges(
     records = [record for own in task.featurize(sample, encoder) for record in own.records[:2]]
     if len(records) < _FEWEST_FOR_RANGES:
         _log.warning(
-            "With under %d dev examples, the range of the integers is chosen for each batch. So an answer may differ a "
-            "little with the texts beside it.",
+            "The range of the integers is chosen for each batch, so an answer may differ a little with the texts "
+            "beside it. To fix the range, export with %d dev examples or more, and without --noscore_on_dev.",
             2 * _FEWEST_FOR_RANGES,
         )
         return []
