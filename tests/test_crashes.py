@@ -26,7 +26,7 @@ def damage(path, generator, way):
 @pytest.mark.parametrize("way", ["either", support.long("cut"), support.long("zeros")])
 def test_a_run_with_any_one_file_damaged_resumes_the_same_or_names_it(bertune, job, tmp_path, capsys, way):
     job |= {"task_name": "classify", "do_train": True, "do_eval": True, "num_train_steps": 6, "eval_every_n_steps": 2}
-    job |= {"log_every_n_steps": 1, "decay_type": "exp", "num_warmup_steps": 0}
+    job |= {"log_every_n_steps": 1, "decay_type": "exp", "num_warmup_steps": 0, "explain_errors": False}
     folder, stopped, generator = job["output_dir"], tmp_path / "stopped", random.Random(way)
     bertune(**job | {"num_train_steps": 4})
     shutil.copytree(folder, stopped)
