@@ -1,5 +1,8 @@
+import atexit
 import gc
 import os
+import shutil
+import tempfile
 
 # Set before TensorFlow loads: no test may reach a cloud metadata server.
 os.environ.update(NO_GCE_CHECK="true", AWS_EC2_METADATA_DISABLED="true", TPU_SKIP_MDS_QUERY="1")
@@ -7,6 +10,9 @@ os.environ.update(NO_GCE_CHECK="true", AWS_EC2_METADATA_DISABLED="true", TPU_SKI
 os.environ.update(STORAGE_EMULATOR_HOST="http://127.0.0.1:9", AWS_ENDPOINT_URL="http://127.0.0.1:9")
 os.environ.update(AWS_ACCESS_KEY_ID="dummy", AWS_SECRET_ACCESS_KEY="dummy", AWS_DEFAULT_REGION="us-east-1")
 os.environ.update(GOOGLE_APPLICATION_CREDENTIALS="no-such-file.json", GCE_METADATA_HOST="127.0.0.1:9")
+# Where bertune notes the files that it has written.
+os.environ["XDG_STATE_HOME"] = tempfile.mkdtemp(prefix="bertune-test-state-")
+atexit.register(shutil.rmtree, os.environ["XDG_STATE_HOME"], ignore_errors=True)
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 from bertune.cli import cpu_tuning
@@ -77,6 +83,7 @@ def job(tmp_path, tiny_model):
         "train_batch_size": 8,
         "learning_rate": 3e-3,
         "num_train_steps": 4,
+        "recipe": "none",
     }
 
 

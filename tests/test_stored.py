@@ -13,6 +13,11 @@ HEADS = [
     *("ranking-pointwise", "ranking-pairwise", "ranking-joined", "stacked-vectors"),
     *("next-token-grover", "next-token-gpt2", "masked-token", "pretraining", "student", "mixture"),
 ]
+STORED_HOLD_OUTS = support.REPOSITORY / "tests/stored/v1/hold-outs"
+HOLD_OUTS = [
+    *("classify", "recipe", "fold", "child", "regress", "multilabel", "tagging"),
+    *("embed", "mlm", "squad", "rank", "mixture"),
+]
 
 
 @pytest.fixture
@@ -63,4 +68,23 @@ def test_a_stored_head_answers_and_resumes_as_at_its_release(bertune, tmp_path, 
 
     # The first loss depends on the batch and the dropout masks, and the later ones on the optimizer's state too.
     bertune("--do_train", output_dir=run, **release["data_flags"], **release["training_flags"])
+    assert support.losses(run) == pytest.approx(release["resumed_losses"], abs=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", HOLD_OUTS)
+def test_a_stored_run_keeps_its_held_out_rows_and_its_settings(bertune, tmp_path, monkeypatch, name):
+    release = support.read_json(STORED_HOLD_OUTS / name / "release.json")
+    run = support.copy_folder(STORED_HOLD_OUTS / name / "run", tmp_path / "run")
+    support.copy_folder(STORED_HOLD_OUTS / "data", tmp_path / "data")
+    monkeypatch.chdir(tmp_path)
+
+    bertune("--do_eval", output_dir=run, **release["data_flags"])
+    assert support.read_json(run / "run.json")["inputs"]["dev"]["sha256"] == release["first_dev_sha256"]
+    results = support.read_json(run / "eval_results.json")
+    # Their thresholds were tuned on the last checkpoint, and the release tuned them again on this one.
+    names = ["eval_loss", "num_examples"] if name in ("squad",) else release["eval_results"]
+    support.assert_close(*({name: own[name] for name in names} for own in (results, release["eval_results"])))
+
+    bertune("--do_train", "--do_eval", output_dir=run, **release["training_flags"])
     assert support.losses(run) == pytest.approx(release["resumed_losses"], abs=1e-4)

@@ -9,6 +9,7 @@ from bertune import storage
 from bertune.errors import InputError, RunError
 from bertune.pipeline.progress import Progress
 from bertune.reports.results import headline
+from bertune.runs import run_folder
 from bertune.runs.inspection import inspect_files
 from bertune.runs.run_settings import RunSettings
 from bertune.runs.tool_settings import (
@@ -19,6 +20,7 @@ from bertune.runs.tool_settings import (
     Tf1Settings,
     TpuCheckSettings,
 )
+from bertune.storage.outputs import check_output, own_output
 
 # A model can write anything, and a terminal would obey these.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -57,6 +59,8 @@ def report(settings: ReportSettings, _: Progress) -> None:
     from bertune.reports import comparison
 
     found = comparison.compare(settings.runs, settings.metric)
+    if settings.output_dir:
+        run_folder.claim(settings.output_dir, run_folder.COMPARISON, sign=run_folder.COMPARISON[0])
     print("\n".join(comparison.in_words(found)))
     if settings.output_dir:
         comparison.write_comparison(settings.output_dir, found)
@@ -100,9 +104,12 @@ def _show(prompt: str, samples: Sequence[Any]) -> None:
 def generate(settings: GenerateSettings, progress: Progress) -> None:
     from bertune.pipeline.commands.generate import Writing
 
+    if settings.out_fn:
+        check_output(settings.out_fn, "out_fn", [settings.metadata_fn])
     writing = Writing(settings)
     if settings.out_fn:
-        storage.write_lines(settings.out_fn, writing.lines(progress))
+        with own_output(settings.out_fn, "out_fn"):
+            storage.write_lines(settings.out_fn, writing.lines(progress))
     elif settings.metadata_fn:
         for line in writing.lines(progress):
             print(line.encode(errors="backslashreplace").decode(), flush=True)

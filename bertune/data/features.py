@@ -26,6 +26,9 @@ TEXT_FEATURES = (Feature("input_ids", per_token=True), Feature("segment_ids", pe
 # Which example, from 0, a record came from. A long example may yield several records in a row.
 EXAMPLE_INDEX = Feature("example_index")
 
+# The mark of a cut text, in its prediction. Only the records of such a text have it, so it is no declared feature.
+TRUNCATED = "truncated"
+
 # In a record of several inputs, which the encoder reads apart, the places where the later ones begin. One that begins
 # at the record's end is empty.
 INPUT_STARTS = (Feature("second_start"), Feature("third_start"))

@@ -6,12 +6,13 @@ import math
 import mmap
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 import tensorflow as tf
 
-from bertune.data.features import Feature, Record
+from bertune.data.features import TRUNCATED, Feature, Record
 from bertune.data.plan import Numbers
 from bertune.data.record_arrays import Columns
 
@@ -39,12 +40,14 @@ def serialize(record: Record, features: Sequence[Feature]) -> bytes:
             raise ValueError(f"Feature {feature.name!r} has {len(values)} values where {expected} are declared.")
         field = fields[feature.name]
         (field.float_list if feature.dtype == "float32" else field.int64_list).value.extend(values)
+    if record.get(TRUNCATED):
+        fields[TRUNCATED].int64_list.value.append(1)
     return example.SerializeToString(deterministic=True)
 
 
 def _parse(payload: bytes, features: Sequence[Feature]) -> Record:
     fields = tf.train.Example.FromString(payload).features.feature
-    record = {}
+    record: dict[str, Any] = {TRUNCATED: True} if TRUNCATED in fields else {}
     for feature in features:
         field = fields[feature.name]
         values = (field.float_list if feature.dtype == "float32" else field.int64_list).value[:]

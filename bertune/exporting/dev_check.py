@@ -22,13 +22,14 @@ _log = logging.getLogger(__name__)
 
 
 def dev_examples(settings: ExportSettings, run: SavedRun, task: ReadyTask) -> list[Any]:
-    """Those that the run was last scored on. Only an export that is not quantized may do without them unasked."""
+    """Those that the run was first scored on. Only an export that is not quantized may do without them unasked."""
     if settings.score_on_dev is False:
         return []
     dev, cache = run.content["inputs"].get("dev"), run.settings["cache_dir"]
     # A trial's records are beside its folder.
     folders = [run.folder / "records", run.folder.parent / "records", *([storage.fetch(cache)] if cache else [])]
-    paths = find_examples(folders, Split.DEV.value, dev["sha256"]) if dev else []
+    digest = run.content.get("first_dev_sha256") or (dev or {}).get("sha256")
+    paths = find_examples(folders, Split.DEV.value, digest) if digest else []
     examples = list(task.tasks.examples_of(task.tasks.members[0], read_examples(*paths)))
     if not examples and (settings.quantize or settings.score_on_dev):
         raise InputError(

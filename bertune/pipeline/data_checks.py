@@ -35,8 +35,11 @@ def _shown(sample: Sample) -> str:
     return "\n".join(text[:_SHOWN_CHARACTERS] for text in sample.texts[:2])
 
 
-def check_samples(splits: Mapping[str, Callable[[], Iterable[Sample]]]) -> dict[str, Any]:
-    """`splits` has `dev`, and perhaps `train`. Only digests are held, so listing a text takes a second pass."""
+def check_samples(splits: Mapping[str, Callable[[], Iterable[Sample]]], trained_keys: Any = ()) -> dict[str, Any]:
+    """`splits` has `dev`, and perhaps `train`. Only digests are held, so listing a text takes a second pass.
+
+    `trained_keys` are those of all that trained the model, in other tasks and in earlier runs too.
+    """
     labels, keys, answered = {name: collections.Counter[str]() for name in splits}, {}, array.array("q")
     for name, samples in splits.items():
         keys[name] = array.array("q")
@@ -46,8 +49,8 @@ def check_samples(splits: Mapping[str, Callable[[], Iterable[Sample]]]) -> dict[
             answered.extend(() if sample.gold is None else (key, hash(sample.gold)))
     texts, counts = np.unique(np.unique(np.reshape(answered, [-1, 2]), axis=0)[:, 0], return_counts=True)
     overlap = None
-    if "train" in splits:
-        is_shared = np.isin(keys["dev"], keys["train"])
+    if "train" in splits or len(trained_keys):
+        is_shared = np.isin(keys["dev"], keys.get("train", ())) | np.isin(keys["dev"], trained_keys)
         shared = (_shown(sample) for sample, is_own in zip(splits["dev"](), is_shared, strict=True) if is_own)
         overlap = {"count": int(is_shared.sum()), "texts": list(dict.fromkeys(shared))[:_LISTED_TEXTS]}
     totals = {name: own.total() for name, own in labels.items()}

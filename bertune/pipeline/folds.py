@@ -1,18 +1,22 @@
 """`--num_folds`: cross-validation. Each fold of the training rows is the dev set of one run."""
 
+import collections
 import dataclasses
 import gc
 import logging
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from bertune import storage
-from bertune.pipeline.scoring import Evaluation
+from bertune.pipeline.scoring import Evaluation, Scored
 from bertune.pipeline.trials import as_trial, spreads
+from bertune.processors.base import Prediction
 from bertune.reports.errors import worst_first, write_errors
-from bertune.reports.results import write_predictions
+from bertune.reports.results import task_folder, write_predictions
 from bertune.reports.review import Case, Review
 from bertune.reports.trial_results import write_trial_results
+from bertune.runs import run_folder
 from bertune.runs.run_settings import RunSettings
 
 FILE_NAME = "out_of_fold_predictions.jsonl"
@@ -23,9 +27,10 @@ _log = logging.getLogger(__name__)
 
 def run_folds(settings: RunSettings, run_one: Callable[[RunSettings], Evaluation | None]) -> dict[str, Any] | None:
     """Returns each metric's mean and deviation."""
-    count, folder, trials, by_row = settings.trials.num_folds or 0, settings.output_dir, [], {}
-    doubted: list[Case] = []
+    count, folder, trials = settings.trials.num_folds or 0, settings.output_dir, []
+    by_task = collections.defaultdict[str | None, _OutOfFold](_OutOfFold)
     with storage.exclusive_use(folder):
+        run_folder.claim(folder, run_folder.FOLDS, settings.input_paths(), sign="fold_1/run.json")
         for number in range(1, count + 1):
             _log.info("Fold %d of %d.", number, count)
             own = {"output_dir": folder / f"fold_{number}", "cache_dir": settings.cache_dir or folder / "records"}
@@ -33,19 +38,37 @@ def run_folds(settings: RunSettings, run_one: Callable[[RunSettings], Evaluation
             evaluation = run_one(dataclasses.replace(own_settings, do_eval=True))
             assert evaluation is not None
             trials.append(as_trial(evaluation))
-            (scored,) = evaluation.tasks
-            task: Any = scored.member.task
-            for row, example, prediction in zip(task.held_out_rows(), scored.examples, scored.predictions, strict=True):
-                by_row[row] = {**prediction, "fold": number, "gold": task.report_sample(example).gold}
-            doubted += _doubted(review := task.report_review(scored.examples, scored.predictions))
+            for scored in evaluation.tasks:
+                by_task[scored.member.name].add(number, scored)
             gc.collect()
-        write_predictions(folder / FILE_NAME, (by_row[row] for row in sorted(by_row)))
-        write_errors(folder / DOUBTS_FILE, worst_first(doubted), "Doubt" if review.choices else review.severity)
+        for name, answers in by_task.items():
+            answers.write(task_folder(folder, name))
         summary = write_trial_results(folder, trials)
         storage.sync(folder)
-    _log.info("Each row's answer, from the model that did not train on it, is in %s.", folder / FILE_NAME)
-    _log.info("%s lists the %s rows that it got wrong, the likeliest wrong label first.", DOUBTS_FILE, len(doubted))
     return spreads(summary)
+
+
+class _OutOfFold:
+    """One task's answers, each from the model that did not train on its row."""
+
+    def __init__(self) -> None:
+        self._by_row: dict[int, Prediction] = {}
+        self._doubted: list[Case] = []
+
+    def add(self, fold: int, scored: Scored) -> None:
+        task, rows = scored.member.task, scored.member.division.held_out_rows()
+        for row, example, prediction in zip(rows, scored.examples, scored.predictions, strict=True):
+            self._by_row[row] = {**prediction, "fold": fold, "gold": task.report_sample(example).gold}
+        review = scored.review()
+        self._doubted += _doubted(review)
+        self._severity = "Doubt" if review.choices else review.severity
+
+    def write(self, folder: Path) -> None:
+        write_predictions(folder / FILE_NAME, (self._by_row[row] for row in sorted(self._by_row)))
+        write_errors(folder / DOUBTS_FILE, worst_first(self._doubted), self._severity)
+        _log.info("Each row's answer, from the model that did not train on it, is in %s.", folder / FILE_NAME)
+        wrong = len(self._doubted)
+        _log.info("%s lists the %s rows that it got wrong, the likeliest wrong label first.", DOUBTS_FILE, wrong)
 
 
 def _doubted(review: Review) -> list[Case]:

@@ -1,12 +1,18 @@
 """Reads and checks all of a run's input, so that no mistake waits until training has ended."""
 
+import array
+import contextlib
 import dataclasses
+import functools
 import itertools
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+import numpy.typing as npt
 
 from bertune import storage
 from bertune.data.cache import CacheEntry
@@ -18,13 +24,14 @@ from bertune.pipeline.recipe_facts import with_recipe
 from bertune.pipeline.records.splits import SplitRecords
 from bertune.pipeline.scoring import LOSS_NAMES
 from bertune.processors import Split
-from bertune.processors.lineage import SeenTexts
+from bertune.processors.lineage import SeenTexts, example_keys
 from bertune.processors.multitask.members import Member
 from bertune.processors.multitask.mixture import Tasks, options_before
 from bertune.processors.own_data import OwnDataProcessor
-from bertune.processors.user_files import UserFileProcessor
 from bertune.reports.preview import preview
+from bertune.runs import run_folder
 from bertune.runs.calibrating import Calibration
+from bertune.runs.model_source import VOCAB_FILE
 from bertune.runs.parent_run import seen_texts
 from bertune.runs.run_settings import AUTO_PRECISION, RunSettings
 from bertune.runs.saved_run import SavedRun, write_run
@@ -34,6 +41,8 @@ from bertune.storage.scratch import scratch_folder
 
 # Counting the labels of more examples than this would delay the start.
 _PREVIEWED_EXAMPLES = 20_000
+# So would reading the texts of a corpus that many jobs have tokenized.
+_MOST_SHARDED_TEXTS = 1_000_000
 
 _log = logging.getLogger(__name__)
 
@@ -66,11 +75,40 @@ class PreparedRun(ReadyTask):
     def best_name(self) -> str:
         return f"best_{self.eval_name}" if self.eval_name else "best"
 
+    @property
+    def scores_own_dev(self) -> bool:
+        """Whether the dev set is the one that could choose the model's checkpoint and threshold."""
+        run = self.model.origin.own_run or self.model.origin.parent_run
+        first_dev = run.content.get("first_dev_sha256") if run else None
+        return self.settings.do_train or first_dev == self.data[Split.DEV].examples_digest
+
+    @functools.cached_property
+    def is_training_set(self) -> bool:
+        """Whether most of what is scored after training has trained the model. That is no dev set of its run."""
+        if self.settings.do_train or Split.DEV not in self.data:
+            return False
+        return bool(np.isin(self.keys_of(Split.DEV), self.trained_keys()).mean() > 0.5)
+
+    def trained_keys(self) -> npt.NDArray[Any]:
+        """Those of the texts that trained the model or an ancestor, as far as they are known."""
+        origin = self.model.origin
+        run = SavedRun.read(self.settings.output_dir) if self.settings.do_train else origin.own_run or origin.parent_run
+        return seen_texts(run).trained if run else SeenTexts().trained
+
     def calibration(self, member: Member, weights: Path | None = None) -> Calibration | None:
         """An evaluation in this command has just fitted one."""
         if self.settings.do_eval:
-            return Calibration.asked(self.settings.confidence, self.results_folder, member, None)
+            return Calibration.asked(self.settings.confidence, self.results_folder, member, weights)
         return super().calibration(member, weights)
+
+    def keys_of(self, split: Split) -> npt.NDArray[np.int64]:
+        """The `example_keys` of all that this command has read of the split."""
+        keys = array.array("q")
+        if entry := self.data.get(split):
+            for member in self.tasks.members:
+                for example in self.tasks.examples_of(member, entry.examples()):
+                    keys.extend(example_keys(member.task, example))
+        return np.array(keys, np.int64)
 
     def fingerprint(self) -> dict[str, Any]:
         """What the workers of one job must have in common. Their paths may differ."""
@@ -91,6 +129,8 @@ def prepare(
     settings, model, tasks, own_run = task.settings, task.model, task.tasks, task.model.origin.own_run
     if settings.do_train and not own_run:
         _refuse_unknown_checkpoint(settings, tasks)
+    if owns_output:
+        run_folder.check_names(settings.output_dir, _written_names(task), settings.input_paths())
     settings = _with_precision(settings, own_run, hardware or Hardware())
     best_metric = _best_metric(settings, tasks)
     cache = cache_folder(settings) if owns_output else scratch_folder() / "records"
@@ -114,16 +154,71 @@ def prepare(
     content = _run_file_content(prepared)
     if settings.do_train and own_run:
         own_run.check_same_training(content, model.defaults() | options_before(tasks))
+        _refuse_fewer_steps(own_run, num_train_steps)
     if not owns_output:
         return prepared
+    copies = _model_files_to_write(task) if settings.do_train else {}
+    run_folder.claim(settings.output_dir, [*_written_names(task), *copies])
+    for name, source in copies.items():
+        storage.copy_file(source, settings.output_dir / name)
     if settings.do_train:
-        model.save_beside_checkpoints(settings.output_dir)
         _save_seen_texts(prepared)
     write_run(settings.output_dir, content)
     if settings.batches.write_padded_records:
         for split, entry in data.items():
             splits[split].write_padded(entry, settings.output_dir / tasks.members[0].task.padded_file_name(split))
     return prepared
+
+
+def _written_names(task: ReadyTask) -> list[str]:
+    settings, names = task.settings, [run_folder.RUN_FILE]
+    if settings.do_train:
+        names += run_folder.TRAINING
+    if settings.do_eval:
+        names += run_folder.RESULTS
+    if settings.do_predict:
+        names += run_folder.PREDICTIONS
+    if settings.write_distill_outputs:
+        names += run_folder.LESSONS
+    if settings.batches.write_padded_records:
+        padded = [member.task.padded_file_name(split) for member in task.tasks.members for split in settings.splits()]
+        names += [*padded, *(str(Path(name).with_suffix(".info")) for name in padded)]
+    return names
+
+
+def _model_files_to_write(task: ReadyTask) -> dict[str, Path]:
+    """Name -> source. The folder may have the model's own config and vocabulary already, which then stay."""
+    draft, folder, config = (
+        storage.temporary_name(scratch_folder() / "model"),
+        task.settings.output_dir,
+        task.model.config,
+    )
+    task.model.save_beside_checkpoints(draft)
+
+    def is_there(source: Path) -> bool:
+        if not (target := folder / source.name).is_file():
+            return False
+        if source.name != task.model.backbone.config_name:
+            return target.read_bytes() == source.read_bytes()
+        with contextlib.suppress(InputError, TypeError, ValueError):
+            found = type(config).from_dict({"backbone": config.backbone, **storage.read_json_object(target)})
+            return found.to_dict() == config.to_dict()
+        return False
+
+    if not (draft / VOCAB_FILE).exists() and (folder / VOCAB_FILE).exists():
+        raise InputError(f"{folder / VOCAB_FILE}: would be taken for this model's. Move it out of the way.")
+    return {source.name: source for source in sorted(draft.iterdir()) if not is_there(source)}
+
+
+def _refuse_fewer_steps(run: SavedRun, steps: int) -> None:
+    """The longer run's model would be taken for that of the shorter one."""
+    checkpoint = checkpoint_files.latest_checkpoint(run.folder)
+    done = checkpoint.name.rpartition("-")[2] if checkpoint else ""
+    if done.isdecimal() and int(done) > steps:
+        raise InputError(
+            f"{run.folder} holds another run: it has trained for {int(done):,} steps, and this one is to stop at "
+            f"{steps:,}. Nothing was overwritten. Use a new --output_dir, or leave out --do_train."
+        )
 
 
 def _refuse_unknown_checkpoint(settings: RunSettings, tasks: Tasks) -> None:
@@ -154,13 +249,15 @@ def _log_preview(tasks: Tasks, entry: CacheEntry) -> None:
 
 def _save_seen_texts(job: PreparedRun) -> None:
     """So that a run which starts from this one holds out none of the rows that trained it."""
-    member, parent = job.tasks.members[0], job.model.origin.parent_run
-    # A run that resumes without naming its parent must not lose the parent's texts.
-    is_kept = job.model.origin.own_run and not parent
-    if member.name is None and isinstance(task := member.task, UserFileProcessor) and not is_kept:
-        entries = (job.data.get(split) for split in (Split.TRAIN, Split.DEV))
-        seen = SeenTexts(*(task.text_keys(map(member.load_example, x.examples() if x else ())) for x in entries))
-        seen.joined(seen_texts(parent) if parent else SeenTexts()).write(job.settings.output_dir)
+    folder, origin = job.settings.output_dir, job.model.origin
+    # A run may resume without naming its parent, whose texts it must not lose.
+    if origin.own_run and SeenTexts.read(folder):
+        return
+    if job.settings.batches.records_dir and job.data[Split.TRAIN].counts["examples"] > _MOST_SHARDED_TEXTS:
+        seen = SeenTexts(is_whole=False)
+    else:
+        seen = SeenTexts(job.keys_of(Split.TRAIN), job.keys_of(Split.DEV))
+    seen.joined(seen_texts(origin.parent_run) if origin.parent_run else SeenTexts()).write(folder)
 
 
 def _with_precision(settings: RunSettings, own_run: SavedRun | None, hardware: Hardware) -> RunSettings:
@@ -228,10 +325,12 @@ def _run_file_content(prepared: PreparedRun) -> dict[str, Any]:
         split.title: {"sha256": entry.examples_digest, **entry.counts} for split, entry in prepared.data.items()
     }
     for member in prepared.tasks.members if settings.do_train else ():
-        read["train"][f"{member.name}.left_out" if member.name else "left_out"] = member.task.left_out_of_training()
+        read["train"][f"{member.name}.left_out" if member.name else "left_out"] = member.left_out_of_training()
     inputs = {**saved.get("inputs", {}), **read}
     if saved and not settings.do_train:
-        first_dev = saved.get("first_dev_sha256") or read.get("dev", {}).get("sha256")
+        first_dev = saved.get("first_dev_sha256")
+        if first_dev is None and "dev" in read and not prepared.is_training_set:
+            first_dev = read["dev"]["sha256"]
         return {**saved, "inputs": inputs, "first_dev_sha256": first_dev}
     task, flags = prepared.tasks.describe(), settings.by_flag()
     content = {"settings": flags, "task": task, "labels": task.get("labels", task.get("tags")), "inputs": inputs}

@@ -5,19 +5,22 @@ import dataclasses
 import logging
 import random
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from bertune.pipeline.hardware import Hardware
 from bertune.pipeline.linear_start import can_start_linearly
-from bertune.processors import Split
+from bertune.processors import Split, registry
 from bertune.processors.tags.tagging import TaggingProcessor
 from bertune.processors.texts.multilabel import MultiLabelProcessor
 from bertune.processors.texts.sentence import SentenceProcessor
 from bertune.runs import recipe
 from bertune.runs.inspection import set_up_without_model
 from bertune.runs.recipe import Choice, Facts
-from bertune.runs.run_settings import RunSettings
+from bertune.runs.run_settings import AUTO_RECIPE, NO_RECIPE, RunSettings
+from bertune.runs.saved_run import FILE_NAME as RUN_FILE
 from bertune.runs.saved_run import SavedRun
 from bertune.runs.task_setup import ReadyTask, set_up_task
+from bertune.storage import checkpoint_files
 
 _SAMPLED_EXAMPLES = 1000
 # More than the recipe ever has a model read.
@@ -28,9 +31,12 @@ _log = logging.getLogger(__name__)
 
 def with_recipe(settings: RunSettings, hardware: Hardware) -> RunSettings:
     """A run that resumes keeps the choices that it began with."""
-    if not (settings.recipe and settings.do_train):
+    if not settings.do_train:
         return settings
     given, own_run = settings.given_values(), SavedRun.read(settings.output_dir)
+    settings = settings.with_flags({"recipe": settings.recipe or default_recipe(settings, settings.output_dir)})
+    if settings.recipe == NO_RECIPE:
+        return settings
     if own_run and "recipe" in own_run.content:
         lapsed = {*given, *(() if settings.do_eval else recipe.NEEDING_DEV)}
         choices = [Choice(name, **x) for name, x in own_run.content["recipe"].items() if name not in lapsed]
@@ -40,6 +46,21 @@ def with_recipe(settings: RunSettings, hardware: Hardware) -> RunSettings:
     for choice in choices:
         _log.info("The recipe chooses --%s=%s. %s", *choice)
     return dataclasses.replace(settings.with_flags({x.name: x.value for x in choices}), choices=tuple(choices))
+
+
+def default_recipe(settings: RunSettings, folder: Path) -> str:
+    """The value of `--recipe` where it is left out. What has been trained in `folder` already goes on as it began."""
+    if run := SavedRun.read(folder):
+        return AUTO_RECIPE if "recipe" in run.content else NO_RECIPE
+    is_the_originals = checkpoint_files.listed_checkpoints(folder) and not (folder / RUN_FILE).exists()
+    if is_the_originals or settings.batches.records_dir:
+        return NO_RECIPE
+    names = [name.strip() for name in (settings.task_name or "").split(",") if name.strip()]
+    if settings.tasks:
+        chosen = [name.casefold() for name in names]
+        names = [task.task_name for task in settings.tasks if task.name.casefold() in chosen or not chosen]
+    takes_recipe = [vars(registry.task_class(name)).get("takes_recipe", False) for name in names]
+    return AUTO_RECIPE if names and all(takes_recipe) else NO_RECIPE
 
 
 @contextlib.contextmanager

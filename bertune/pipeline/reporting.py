@@ -9,6 +9,9 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import numpy.typing as npt
+
 from bertune import storage
 from bertune.data.cache import find_examples, read_examples
 from bertune.estimator import history
@@ -20,6 +23,7 @@ from bertune.pipeline.scoring import Evaluation, Scored
 from bertune.pipeline.train_log import FILE_NAME as LOG_FILE
 from bertune.pipeline.train_log import read_log
 from bertune.processors import Processor, Split
+from bertune.processors.lineage import example_keys
 from bertune.processors.multitask.student import COUNTED
 from bertune.processors.registry import is_built_in
 from bertune.reports import analysis, errors
@@ -28,8 +32,8 @@ from bertune.reports.diagnosis import diagnose
 from bertune.reports.pages import write_report
 from bertune.reports.results import rounded_results, task_folder
 from bertune.reports.review import Case, Review, Sample
-from bertune.runs.calibrating import can_calibrate, write_calibration
-from bertune.runs.run_settings import RunSettings
+from bertune.runs import calibrating
+from bertune.runs.run_settings import NO_RECIPE, RunSettings
 from bertune.runs.saved_run import FILE_NAME as RUN_FILE
 
 _CURVE_POINTS = 400
@@ -40,11 +44,12 @@ _Splits = dict[str, Callable[[], Iterable[Sample]]]
 _log = logging.getLogger(__name__)
 
 
-def write_reports(job: PreparedRun, evaluation: Evaluation, answers: Answers) -> None:
+def write_reports(job: PreparedRun, evaluation: Evaluation, answers: Answers, has_tuned: bool) -> None:
     folder, headlines = job.results_folder, {}
     saved = storage.read_json_object(storage.fetch(job.settings.output_dir / RUN_FILE))
     shared = {"model": saved["settings"]["init_checkpoint"], "commands": _commands(saved, job.settings)}
     findings: dict[str, list[Any]] = {}
+    trained = job.trained_keys()
     for task in evaluation.tasks:
         own, name = task_folder(folder, task.member.name), task.member.name or evaluation.task_name
         processor, (review, sample) = task.member.task, _review(task)
@@ -53,18 +58,19 @@ def write_reports(job: PreparedRun, evaluation: Evaluation, answers: Answers) ->
             explain_errors(job, task, review, answers)
         report, splits = _task_report(task, review, name, own) | shared, _splits(job, saved, task, sample)
         main = report["headline"][0]
-        report |= {"data": _data(saved, task, splits), "curves": _curves(job, task.member.name, main["name"])}
+        report |= {"data": _data(saved, task, splits, trained), "curves": _curves(job, task.member.name, main["name"])}
         report["word_baseline"] = None
         if has_texts and "train" in splits and main["interval"]:
             measure = review.measures[main["name"]]
             report["word_baseline"] = word_baseline(task, review, splits["train"], main["name"], measure)
-        found = diagnose(report, saved["settings"], processor.is_higher_better(main["name"]))
+        found = diagnose(
+            report, saved["settings"], processor.is_higher_better(main["name"]), has_tuned or job.scores_own_dev
+        )
         for finding in found:
             _log.warning("%s%s %s", f"{name}: " * bool(task.member.name), finding.text, finding.remedy)
         findings[name] = [finding._asdict() for finding in found]
         report |= {"diagnosis": findings[name], "warnings": [finding.text for finding in found]}
-        if is_calibrated := can_calibrate(task.member) and report["calibration"] is not None:
-            write_calibration(own, report["calibration"], task.results["global_step"])
+        is_calibrated = calibrating.can_calibrate(task.member) and _calibrate(job, task, report, trained)
         errors.write_errors(own / errors.FILE_NAME, errors.worst_first(review.cases), review.severity)
         write_report(own, report, error_rows=errors.page_rows(review), is_calibrated=is_calibrated)
         headlines[name] = report["headline"]
@@ -74,11 +80,27 @@ def write_reports(job: PreparedRun, evaluation: Evaluation, answers: Answers) ->
         write_report(folder, overview | shared)
 
 
+def _calibrate(job: PreparedRun, task: Scored, report: dict[str, Any], trained: npt.NDArray[Any]) -> bool:
+    """Saves a calibration, if there can be one. A model is too sure of its training rows, so those have no part."""
+    processor, folder = task.member.task, task_folder(job.results_folder, task.member.name)
+    replaces = job.settings.do_train or job.model.origin.own_run is None
+    is_new = ~np.isin([example_keys(processor, example)[0] for example in task.examples], trained)
+    if report["calibration"] is None or job.is_training_set or not is_new.any():
+        if replaces:
+            storage.remove(folder / calibrating.FILE_NAME)
+        return False
+    if not is_new.all():
+        examples, predictions = (list(itertools.compress(own, is_new)) for own in (task.examples, task.predictions))
+        report["calibration"] = analysis.of_probabilities(processor.report_review(examples, predictions))["calibration"]
+    calibrating.write_calibration(folder, report["calibration"], task.results["global_step"], replaces)
+    return True
+
+
 def _review(task: Scored) -> tuple[Review, Callable[[Any], Sample]]:
     """With what shows an example. A user's subclass may have answers that its inherited review cannot read."""
     processor = task.member.task
     try:
-        return processor.report_review(task.examples, task.predictions), processor.report_sample
+        return task.review(), processor.report_sample
     except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
         if all(is_built_in(type(own)) for own in processor.inner_processors()):
             raise
@@ -116,12 +138,12 @@ def _splits(job: PreparedRun, saved: Mapping[str, Any], task: Scored, sample: Ca
     return splits
 
 
-def _data(saved: Mapping[str, Any], task: Scored, splits: _Splits) -> dict[str, Any]:
+def _data(saved: Mapping[str, Any], task: Scored, splits: _Splits, trained: npt.NDArray[Any]) -> dict[str, Any]:
     inputs, processor = saved["inputs"], task.member.task
     counts = {name: task.member.own(inputs[name]) for name in ("train", "dev") if name in inputs}
     return {
         "splits": [split_counts(x, y, {**processor.counted, **COUNTED}) for x, y in counts.items()],
-        **check_samples(splits),
+        **check_samples(splits, trained),
     }
 
 
@@ -150,6 +172,8 @@ def _commands(saved: Mapping[str, Any], settings: RunSettings) -> list[str]:
     commands = []
     for flags in (*earlier, settings.by_flag()):
         own = {**flags, "output_dir": f"{folder}-again", "cache_dir": None}
+        # A run that names none was stored before any task had one by default.
+        own["recipe"] = (own.get("recipe") or NO_RECIPE) if own["do_train"] else None
         if own["do_train"] and not (own["use_best_checkpoint"] or own["early_stopping_patience"]):
             del own["use_best_checkpoint"]
         given = (

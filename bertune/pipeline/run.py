@@ -1,6 +1,7 @@
 """One run: prepare, train, evaluate, predict."""
 
 import contextlib
+import dataclasses
 import logging
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -30,6 +31,7 @@ from bertune.pipeline.linear_start import linear_head
 from bertune.pipeline.new_labels import fitted_head
 from bertune.pipeline.preparation import PreparedRun, prepare
 from bertune.pipeline.progress import Progress
+from bertune.pipeline.recipe_facts import default_recipe
 from bertune.pipeline.records.splits import SplitRecords
 from bertune.pipeline.reporting import write_reports
 from bertune.pipeline.scoring import LOSS_NAMES, Evaluation
@@ -40,8 +42,9 @@ from bertune.processors import Split
 from bertune.processors.base import Prediction
 from bertune.processors.multitask.members import Row
 from bertune.processors.multitask.mixture import MEAN_SCORE
-from bertune.reports.results import headline, set_results_aside, task_folder, write_eval_results
+from bertune.reports.results import headline, task_folder, write_eval_results
 from bertune.reports.trial_results import trial_folder, write_trial_results
+from bertune.runs.run_folder import set_results_aside
 from bertune.runs.run_settings import RunSettings
 from bertune.runs.saved_run import SavedRun, update_notes
 from bertune.storage import checkpoint_files
@@ -66,6 +69,10 @@ def _locked(folder: Path, role: str | None) -> contextlib.AbstractContextManager
 
 def _run_on(hardware: Hardware, settings: RunSettings, progress: Progress) -> Results | None:
     folder = settings.output_dir
+    if settings.do_train and not settings.recipe and (settings.trials.num_folds or settings.trials.num_trials):
+        # The later ones are as the first began.
+        first = folder / "fold_1" if settings.trials.num_folds else trial_folder(folder, 1)
+        settings = settings.with_flags({"recipe": default_recipe(settings, first)})
     if settings.trials.num_folds:
         if SavedRun.read(folder) or not (hardware.owns_output and hardware.reports and hardware.workers.count == 1):
             raise InputError("--num_folds needs an --output_dir that holds no single run, and one job on one host.")
@@ -78,8 +85,28 @@ def _run_on(hardware: Hardware, settings: RunSettings, progress: Progress) -> Re
         return run_trials(settings, hardware, lambda trial: _run_once(trial, hardware, progress))
     if storage.fetch(trial_folder(folder, 1) / "run.json").exists():
         raise InputError(f"{folder} holds trials. Pass --num_trials, or --output_dir={trial_folder(folder, 1)}.")
+    if kept := _kept_results(settings):
+        if settings.do_predict:
+            _run_once(dataclasses.replace(settings, do_eval=False), hardware, progress)
+        return kept
     evaluation = _run_once(settings, hardware, progress)
     return evaluation.results if evaluation else None
+
+
+def _kept_results(settings: RunSettings) -> Results | None:
+    """An estimator that was saved without its rows cannot score them again, but has what they scored."""
+    inputs, path = settings.inputs, settings.output_dir / "eval_results.json"
+    names_rows = inputs.dev_file or inputs.train_file or inputs.data_dir or settings.batches.records_dir
+    if settings.do_train or not settings.do_eval or names_rows:
+        return None
+    saved = SavedRun.read(settings.output_dir)
+    if not (saved and saved.content.get("without_rows")):
+        return None
+    flags = {*settings.given_values(), *inputs.given_options()}
+    if flags - {"output_dir", "do_eval", "do_predict", "predict_from_file", "predictions_file"} or not path.is_file():
+        raise InputError(f"{settings.output_dir} was saved without its rows. Pass --dev_file.")
+    _log.info("The model was saved without its dev rows, and these are their results. --dev_file scores others.")
+    return storage.read_json_object(path)
 
 
 def _run_once(settings: RunSettings, hardware: Hardware, progress: Progress) -> Evaluation | None:
@@ -148,7 +175,7 @@ def _report(
             # The head may depend on what was adopted.
             job.kept_graph.clear()
         _write_results(job, evaluation)
-        write_reports(job, evaluation, answers)
+        write_reports(job, evaluation, answers, has_tuned=any(adopted))
         _log.info("Evaluated %s. The report is %s.", weights_name, job.results_folder / "report.html")
     if settings.do_predict:
         calibrations = {member.name: job.calibration(member, checkpoint) for member in job.tasks.members}

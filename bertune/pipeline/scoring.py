@@ -9,7 +9,7 @@ from typing import Any
 
 from bertune.data import plan
 from bertune.data.cache import CacheEntry
-from bertune.data.features import EXAMPLE_INDEX
+from bertune.data.features import EXAMPLE_INDEX, TRUNCATED
 from bertune.pipeline.progress import Progress
 from bertune.processors import Processor, TextEncoder, Window
 from bertune.processors.base import Decoded, Prediction, check_not_nan
@@ -19,6 +19,7 @@ from bertune.processors.multitask.teacher_outputs import write_teacher_outputs
 from bertune.processors.prediction_files import write_prediction_files
 from bertune.reports.probabilities import compact
 from bertune.reports.results import task_folder
+from bertune.reports.review import Review
 from bertune.runs.calibrating import Calibration
 
 Outputs = Iterator[Mapping[str, Any]]
@@ -36,6 +37,13 @@ class Scored:
     predictions: list[Prediction]
     losses: list[tuple[float, float]]
     results: dict[str, Any]
+
+    def review(self) -> Review:
+        review = self.member.task.report_review(self.examples, self.predictions)
+        if len(review.cases) == len(self.predictions):
+            for case, prediction in zip(review.cases, self.predictions, strict=True):
+                case.is_truncated = TRUNCATED in prediction
+        return review
 
 
 @dataclass(frozen=True)
@@ -107,7 +115,10 @@ class Scorer:
     def _decoded(self, task: Processor, joined: Joined) -> Iterator[Decoded]:
         for example, windows in joined:
             check_not_nan(example, windows)
-            yield example, windows, {"id": example.guid, **task.decode(example, windows, self.encoder)}
+            prediction = {"id": example.guid, **task.decode(example, windows, self.encoder)}
+            if windows[0].record.get(TRUNCATED):
+                prediction[TRUNCATED] = True
+            yield example, windows, prediction
 
     def _join(self, outputs: Outputs, title: str) -> Joined:
         """Each row with its windows. The strict zips mean that no row can go missing unnoticed."""

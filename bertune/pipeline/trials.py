@@ -11,6 +11,7 @@ from bertune import storage
 from bertune.pipeline.hardware import Hardware
 from bertune.pipeline.scoring import Evaluation, Scored
 from bertune.reports.trial_results import TaskResults, Trial, trial_folder, write_trial_results
+from bertune.runs import run_folder
 from bertune.runs.run_settings import RunSettings
 
 _log = logging.getLogger(__name__)
@@ -22,6 +23,8 @@ def run_trials(
     """Returns each metric's mean and deviation. A finished trial is checked and scored again, and trains no step."""
     count, trials, summary = settings.trials.num_trials or 1, [], {}
     with storage.exclusive_use(settings.output_dir) if hardware.owns_output else contextlib.nullcontext():
+        if hardware.owns_output:
+            run_folder.claim(settings.output_dir, run_folder.TRIALS, settings.input_paths(), sign="trial_1/run.json")
         for number in range(1, count + 1):
             _log.info("Trial %d of %d.", number, count)
             if evaluation := run_one(_trial_settings(settings, number)):

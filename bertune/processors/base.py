@@ -64,6 +64,7 @@ class Task(abc.ABC):
         is_left_to_right: It needs a model such as GPT-2, whose tokens see only those before them.
         reads_text: Its records hold text, so an empty one is worth a warning.
         reads_padded_records: `read_examples` also takes the original's `.tf_record` files.
+        takes_recipe: A new run has `--recipe=auto` unless told otherwise. A subclass does not inherit this.
     """
 
     Options: type[Settings] = Settings
@@ -75,6 +76,7 @@ class Task(abc.ABC):
     is_left_to_right = False
     reads_text = True
     reads_padded_records = False
+    takes_recipe = False
 
     def prepare(self, setup: TaskSetup) -> None:  # noqa: B027
         """Is called before anything else. `setup.settled(self.Options)` gives the options' values."""

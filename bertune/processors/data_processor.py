@@ -101,6 +101,10 @@ class DataProcessorTask(ClassificationProcessor):
     def get_labels(self) -> Sequence[str]:
         return self._labels
 
+    def has_own_rows(self, split: Split, inputs: TaskInputs) -> bool:
+        """A getter may count on being called once, and in its turn."""
+        return bool(inputs.given_file(split) or inputs.data_dir)
+
     def read_examples(self, split: Split, inputs: TaskInputs) -> Iterable[InputExample]:
         path = inputs.given_file(split)
         if path is not None and is_record_file(path):

@@ -1,49 +1,56 @@
-"""A dev set taken out of the training set."""
+"""A dev set taken out of the training set: its flags, and what the splitter has decided for one task."""
 
-import re
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
-from bertune.errors import SettingError, excerpt
+from bertune.errors import InputError
+from bertune.processors.inputs import TaskInputs
 from bertune.settings import Settings, setting
 
 DEFAULT_DEV_FRACTION = 0.1
 
 
 class HoldoutOptions(Settings):
-    """Tasks that read your own files."""
+    """Holding out a dev set."""
 
     dev_fraction: float = setting(DEFAULT_DEV_FRACTION, "The share held out when there is no dev file.", 0.001, 0.9)
-
-
-class TrainFilesOptions(HoldoutOptions):
-    """Tasks that read your own files."""
-
-    more_train_files: str | None = setting(None, "Comma-separated files to train on too. Repeating train_file sets it.")
     dev_fold: str | None = setting(None, "Hold out one part of several, such as 2/5. num_folds does so for each.")
+    allow_seen_dev_rows: bool = setting(
+        False, "Hold out rows even if they may have trained the model to start from. That flatters the scores."
+    )
 
 
-def stratified_holdout(strata: Sequence[int], fraction: float, seed: int) -> npt.NDArray[np.bool_]:
-    """Which examples go to dev: `fraction` of each stratum, with remainders carried over, and never all of one."""
-    numbers = np.asarray(strata)
-    order = np.lexsort((np.random.RandomState(seed).permutation(len(numbers)), numbers))
-    held_out = np.zeros(len(numbers), bool)
-    seen = taken = 0
-    for members in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
-        seen += len(members)
-        owed = max(round(seen * fraction), 1) - taken
-        count = max(min(owed, int(np.ceil(len(members) * fraction)), len(members) - 1), 0)
-        held_out[members[:count]] = True
-        taken += count
-    return held_out
+@dataclass(frozen=True)
+class Division:
+    """Which of a task's training examples are held out.
 
+    Attributes:
+        plan: What the run saves as `held_out`, from which a later command makes the same division.
+        is_held_out: A mark for each example. None where this command divides nothing.
+        dev_source: Where the examples are read from, if the held-out ones are this command's dev set.
+        keys: The `example_keys` of those that are held out.
+    """
 
-def stratified_fold(strata: Sequence[int], fold: str, seed: int) -> npt.NDArray[np.bool_]:
-    """Which examples are in a fold such as `2/5`. Each stratum is dealt out to the folds in turn."""
-    match = re.fullmatch(r"([0-9]{1,3})/([0-9]{1,3})", fold)
-    if not match or not 1 <= int(match[1]) <= int(match[2]) > 1:
-        raise SettingError("dev_fold", f"must be like 2/5, not {excerpt(fold)}.")
-    order = np.lexsort((np.random.RandomState(seed).permutation(len(strata)), np.asarray(strata)))
-    return np.isin(np.arange(len(strata)), order[int(match[1]) - 1 :: int(match[2])])
+    plan: dict[str, Any] | None = None
+    is_held_out: npt.NDArray[np.bool_] | None = None
+    dev_source: TaskInputs | None = None
+    keys: frozenset[int] = field(default=frozenset())
+
+    def side(self, examples: Iterable[Any], is_dev: bool) -> Iterator[Any]:
+        if self.is_held_out is None:
+            yield from examples
+            return
+        for example, is_held_out in itertools.zip_longest(examples, self.is_held_out.tolist()):
+            if example is None or is_held_out is None:
+                raise InputError("The training file changed while it was read. Run the command again.")
+            if is_held_out == is_dev:
+                yield example
+
+    def held_out_rows(self) -> list[int]:
+        """The places of the held-out examples among all."""
+        return [] if self.is_held_out is None else np.flatnonzero(self.is_held_out).tolist()

@@ -4,15 +4,14 @@ import dataclasses
 import enum
 import re
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from bertune import storage
 from bertune.data.readers.read_options import ColumnChoice, ReadOptions
 from bertune.errors import InputError, listing
-from bertune.processors.lineage import SeenTexts
 from bertune.processors.text_encoder import TextEncoder
 from bertune.settings import Settings, setting
 
@@ -41,6 +40,16 @@ class Split(enum.Enum):
 
 _STEMS = {Split.TRAIN: "train(ing)?", Split.DEV: "dev|val|valid|validation|eval", Split.TEST: "test"}
 _NOT_DATA = re.compile(r"^[.~]|\.(tf_record|py|md|log)$")
+
+
+class MissingSplitError(InputError):
+    """Nothing that was given holds the split."""
+
+
+class TrainFilesOptions(Settings):
+    """Tasks that read your own files."""
+
+    more_train_files: str | None = setting(None, "Comma-separated files to train on too. Repeating train_file sets it.")
 
 
 class TaskOptions(types.SimpleNamespace):
@@ -80,7 +89,7 @@ class TaskInputs(Settings):
 
     def folder(self, split: Split) -> Path:
         if self.data_dir is None:
-            raise InputError(f"No {split.title} data was given. Pass --data_dir or --{split.file_flag}.")
+            raise MissingSplitError(f"No {split.title} data was given. Pass --data_dir or --{split.file_flag}.")
         if not self.data_dir.is_dir():
             raise InputError(
                 f"{self.data_dir}: no such folder. Check --data_dir; a file is given as --{split.file_flag}."
@@ -115,15 +124,8 @@ class TaskInputs(Settings):
         path = self.find(split, *names)
         if path is None:
             missing = self.folder(split) / names[0]
-            raise InputError(f"{missing}: no such file. Check --data_dir, or pass --{split.file_flag}.")
+            raise MissingSplitError(f"{missing}: no such file. Check --data_dir, or pass --{split.file_flag}.")
         return path
-
-
-class Parent(NamedTuple):
-    """The trained model that a new run starts from. `facts` are its task's `describe()` and `notes()`."""
-
-    facts: Mapping[str, Any]
-    seen: Callable[[], SeenTexts]
 
 
 @dataclass(frozen=True)
@@ -132,7 +134,8 @@ class TaskSetup:
 
     `checkpoint_outputs` is the size of the classifier in `--init_checkpoint`, if nothing is saved and it has one.
     `reads_files` is false when the records are ready in `--records_dir`. `is_original` means that the weights are a TF1
-    checkpoint that bertune did not train.
+    checkpoint that bertune did not train. `parent` is as `saved`, of the trained model that training starts from.
+    `may_tune` lets the task choose a threshold on dev unasked: only training may change a model's answers.
     """
 
     inputs: TaskInputs
@@ -145,7 +148,8 @@ class TaskSetup:
     reads_files: bool = True
     is_original: bool = False
     eval_batch_size: int = 8
-    parent: Parent | None = None
+    parent: Mapping[str, Any] | None = None
+    may_tune: bool = False
 
     def chosen(self, defaults: Mapping[str, Any]) -> dict[str, Any]:
         """As `settled`, for a task that names its options in `options` and keeps their defaults in a dict."""

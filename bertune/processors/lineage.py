@@ -11,6 +11,7 @@ import numpy.typing as npt
 
 from bertune import storage
 from bertune.errors import InputError
+from bertune.processors.roles import Processor
 
 FORMAT_VERSION = 1
 FILE_NAME = "seen_texts.npz"
@@ -23,11 +24,26 @@ def text_key(texts: Iterable[str]) -> int:
     return int.from_bytes(digest, "big", signed=True)
 
 
+def example_keys(task: Processor, example: Any) -> list[int]:
+    """Examples that share a key must be on one side of a hold-out. Those with the same first key are one group."""
+    try:
+        texts = task.report_sample(example).texts
+    except (AttributeError, IndexError, KeyError, TypeError, ValueError):
+        # A user's subclass may have examples that its inherited `report_sample` cannot read.
+        texts = Processor.report_sample(task, example).texts
+    group = task.group(example)
+    keys = [text_key(texts)] if group is None else [text_key([group]), text_key(texts)]
+    # A pair is a copy of itself swapped.
+    in_order = sorted(texts, key=str.casefold)
+    return keys if in_order == list(texts) else [*keys, text_key(in_order)]
+
+
 class SeenTexts(NamedTuple):
-    """Each is an array of `text_key`s."""
+    """The arrays hold `example_keys`. Unless `is_whole`, other texts than these have trained the model too."""
 
     trained: npt.NDArray[Any] = np.zeros(0, np.int64)
     held_out: npt.NDArray[Any] = np.zeros(0, np.int64)
+    is_whole: bool = True
 
     @classmethod
     def read(cls, folder: Path) -> "SeenTexts | None":
@@ -35,7 +51,8 @@ class SeenTexts(NamedTuple):
             return None
         try:
             with np.load(path, allow_pickle=False) as stored:
-                version, seen = int(stored["format_version"]), cls(stored["trained"], stored["held_out"])
+                version = int(stored["format_version"])
+                seen = cls(stored["trained"], stored["held_out"], bool(stored.get("is_whole", True)))
         except (zipfile.BadZipFile, EOFError, KeyError, ValueError):
             raise InputError(f"{path}: is damaged. Run that model's training command again, or delete it.") from None
         storage.check_format_version(path, {"format_version": version}, FORMAT_VERSION)
@@ -43,8 +60,9 @@ class SeenTexts(NamedTuple):
 
     def write(self, folder: Path) -> None:
         with storage.atomic_path(folder / FILE_NAME) as temporary, temporary.open("wb") as file:
-            np.savez(file, format_version=FORMAT_VERSION, trained=self.trained, held_out=self.held_out)
+            np.savez(file, format_version=FORMAT_VERSION, **self._asdict())
 
     def joined(self, other: "SeenTexts") -> "SeenTexts":
         trained = np.union1d(self.trained, other.trained)
-        return SeenTexts(trained, np.setdiff1d(np.union1d(self.held_out, other.held_out), trained))
+        held_out = np.setdiff1d(np.union1d(self.held_out, other.held_out), trained)
+        return SeenTexts(trained, held_out, self.is_whole and other.is_whole)

@@ -1,6 +1,6 @@
 """What a task may do besides. Each role is a `Task` with a few more methods, and a default for each."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -9,7 +9,7 @@ from bertune.data.data_ids import DataIDManager
 from bertune.data.features import Record
 from bertune.errors import InputError
 from bertune.processors.base import Decoded, Prediction, Task, WithRecords
-from bertune.processors.inputs import Split, TaskInputs
+from bertune.processors.inputs import MissingSplitError, Split, TaskInputs
 from bertune.processors.text_encoder import TextEncoder
 from bertune.reports.review import Case, Review, Sample
 
@@ -38,6 +38,36 @@ class SavingNotes(Task):
     def loss_settings(self) -> dict[str, Any]:
         """Values that only the loss reads. Others do not resume a run."""
         return {}
+
+
+class Splitting(Task):
+    """Says what the runner needs in order to hold a dev set out of the training set, or to cut that into folds."""
+
+    def group(self, example: Any) -> str | None:
+        """A text, such as a passage, whose examples must all be on one side. Those with equal texts always are."""
+        return None
+
+    def stratum(self, example: Any) -> Hashable:
+        """What both sides should have in the same proportions, such as the label."""
+        return None
+
+    def find_file(self, split: Split, inputs: TaskInputs) -> Path | None:
+        """The split's file or folder, if the task can name it. The run remembers that of the training set."""
+        return inputs.given_file(split)
+
+    def has_own_rows(self, split: Split, inputs: TaskInputs) -> bool:
+        """Whether the flags lead to rows of this split. Without any for dev, some are held out."""
+        if inputs.given_file(split) or inputs.data_dir:
+            return True
+        try:
+            next(iter(self.read_examples(split, inputs)), None)
+        except MissingSplitError:
+            return False
+        return True
+
+    def for_training(self, examples: Iterable[Any]) -> Iterable[Any]:
+        """What is made of the examples that are not held out. Sampling belongs here, so that dev has every one."""
+        return examples
 
 
 class TuningOnDev(Task):
@@ -168,7 +198,9 @@ class Exporting(Task):
         return TransformersHead(kind, facts.get("labels") or facts.get("tags") or []) if kind else None
 
 
-class Processor(SavingNotes, TuningOnDev, VaryingRecords, Teaching, Reviewing, TakingRequests, WritingFiles, Exporting):
+class Processor(
+    SavingNotes, Splitting, TuningOnDev, VaryingRecords, Teaching, Reviewing, TakingRequests, WritingFiles, Exporting
+):
     """A `Task` with every role."""
 
 

@@ -62,9 +62,7 @@ class UserFileProcessor(OwnDataProcessor):
             self._columns = ColumnChoice(**setup.saved["columns"])
             self._is_pair = self._columns.text_pair_column is not None
         if name := setup.inputs.options.predictions_file:
-            prediction_table.check_can_write(target := storage.mapped_path(name))
-            if target.resolve() in [path.resolve() for path in map(setup.inputs.find_by_stem, Split) if path]:
-                raise InputError(f"--predictions_file={name} would overwrite the input. Give another name.")
+            prediction_table.check_can_write(storage.mapped_path(name), map(setup.inputs.find_by_stem, Split))
         super().prepare(setup)
 
     def own_rows(self, path: Path) -> LabelledTable | None:
@@ -88,11 +86,11 @@ class UserFileProcessor(OwnDataProcessor):
                 texts = self.report_sample(example).texts
                 cells = [example.guid, texts[-1]] if row is None else row.cells[: len(names)]
                 own = ["; ".join(cell) if isinstance(cell, list) else cell or "" for cell in cells]
-                note = "unsure" * prediction.get("abstained", False) if all(map(str.strip, texts)) else "blank text"
+                note = prediction_table.note(prediction, is_blank=not all(map(str.strip, texts)))
                 yield [*own, *prediction_table.answer_columns(prediction).values(), note]
 
         answers = prediction_table.answer_columns(next(iter(results))[1])
-        prediction_table.write_table(storage.mapped_path(name), [*names, *answers, "note"], rows())
+        prediction_table.write_answers(storage.mapped_path(name), [*names, *answers, "note"], rows())
         _log.info("Wrote the rows with their answers to %s.", name)
 
     def input_columns(self) -> Mapping[str, Sequence[str]]:

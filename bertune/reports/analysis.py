@@ -52,7 +52,7 @@ def analyse(
         if main in baselines
         else None,
         "label_groups": [_label_group(group, tallies) for group in review.groups],
-        **_probabilities(review),
+        **of_probabilities(review),
         "points": [list(point) for point in review.points[:: len(review.points) // MAX_LISTED + 1]],
         "by_length": {"metric": main, "groups": _by_length(review.cases, measures[main])} if main else None,
         "gains": _gains(review, main, measures[main]) if main and review.shows_gains else None,
@@ -117,7 +117,7 @@ def _matrix(group: LabelGroup, labels: list[str], most_confused: list[str | None
     }
 
 
-def _probabilities(review: Review) -> dict[str, Any]:
+def of_probabilities(review: Review) -> dict[str, Any]:
     decisions = review.decisions
     if decisions is None or not len(decisions.truths):
         return {"calibration": None, "thresholds": None}

@@ -31,19 +31,24 @@ class Finding(NamedTuple):
     section: str
 
 
-def diagnose(report: Mapping[str, Any], settings: Mapping[str, Any], is_higher_better: bool) -> list[Finding]:
-    """`settings` are those that trained the model, and `is_higher_better` is of the main metric."""
+def diagnose(
+    report: Mapping[str, Any], settings: Mapping[str, Any], is_higher_better: bool, could_choose: bool
+) -> list[Finding]:
+    """`settings` are those that trained the model, and `is_higher_better` is of the main metric.
+
+    `could_choose` says that this is the dev set on which any threshold or checkpoint was chosen.
+    """
     # The recipe is the simplest remedy, but none for a run that had it.
-    recipe = "" if settings.get("recipe") else "Try --recipe=auto first. "
+    recipe = "" if settings.get("recipe") == "auto" else "Try --recipe=auto first. "
     found = [*_of_training(report, is_higher_better, recipe), *_of_baselines(report, recipe)]
     found += [*_of_data(report), *_of_classes(report)]
     if report["count"] < _FEW_CASES:
         text = f"With only {report['count']} {report['unit']}, the intervals are too narrow to rely on."
         found.append(Finding("few dev rows", text, "Label more, or cross-validate with --num_folds=5.", "headline"))
     is_tuned = any(name.startswith("eval_untuned") for name in report["results"])
-    if is_tuned or settings["use_best_checkpoint"]:
+    if could_choose and (is_tuned or settings["use_best_checkpoint"]):
         text = f"The {'threshold' if is_tuned else 'checkpoint'} was chosen on dev, so these scores are a little high."
-        remedy = "Score other rows" + ", with --notune_threshold," * is_tuned + " by --do_eval and --dev_file."
+        remedy = "Score other rows by --do_eval and --dev_file."
         found.append(Finding("chosen on dev", text, remedy, "headline"))
     return found
 

@@ -54,13 +54,23 @@ def page_rows(review: Review) -> list[dict[str, Any]]:
 def write_errors(path: Path, errors: Sequence[Case], severity: str) -> None:
     """`severity` names the column of the number that orders them."""
     width = max((len(case.shown or case.sample.texts) for case in errors), default=1)
-    names = ["id", *["text"] * width, "gold", "answer", "faults", severity.lower().replace(" ", "_"), "moved_by"]
+    names = [
+        "id",
+        *["text"] * width,
+        "gold",
+        "answer",
+        "faults",
+        severity.lower().replace(" ", "_"),
+        "moved_by",
+        "note",
+    ]
 
     def cells(case: Case) -> list[Any]:
         texts = [*(case.shown or case.sample.texts), *[""] * width][:width]
         words = "; ".join(f"{x['text']} ({x['weight']:+.2g})" for x in (case.explanation or {}).get("words", ()))
         faults = "; ".join(f"{fault.kind}: {_in_words(fault)}" for fault in case.faults)
-        return [str(case.id), *texts, case.sample.gold or "", case.answer, faults, round(case.severity or 0, 4), words]
+        note, rank = "truncated" if case.is_truncated else "", round(case.severity or 0, 4)
+        return [str(case.id), *texts, case.sample.gold or "", case.answer, faults, rank, words, note]
 
     write_table(path, names, map(cells, errors))
 
@@ -83,6 +93,7 @@ def _row(case: Case) -> dict[str, Any]:
         "faults": [[fault.kind, _in_words(fault)] for fault in case.faults],
         "confusions": list(dict.fromkeys(case.confusions)),
         "explanation": case.explanation,
+        "truncated": case.is_truncated,
     }
 
 

@@ -1,8 +1,10 @@
 """`--predictions_file`: a table for people, as CSV, xlsx or Parquet. Every text in it stays text."""
 
+import contextlib
 import csv
 import itertools
 import logging
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,6 +12,7 @@ from typing import Any
 from bertune import storage
 from bertune.errors import InputError
 from bertune.reports.results import without_formula
+from bertune.storage.outputs import check_output, own_output
 
 Rows = Iterable[Sequence[str | float]]
 
@@ -36,11 +39,47 @@ def answer_columns(prediction: Mapping[str, Any]) -> dict[str, str | float]:
     return columns
 
 
-def check_can_write(path: Path) -> None:
+def note(prediction: Mapping[str, Any], is_blank: bool) -> str:
+    """What a reader should know before trusting a row's answer."""
+    if is_blank:
+        return "blank text"
+    remarks = {"unsure": prediction.get("abstained"), "truncated": prediction.get("truncated")}
+    return "; ".join(remark for remark, holds in remarks.items() if holds)
+
+
+def check_can_write(path: Path, inputs: Iterable[Path | None]) -> None:
     if path.suffix.lower() not in _WRITERS:
         raise InputError(f"--predictions_file={path} must end in .csv, .xlsx or .parquet.")
     if path.suffix.lower() == ".parquet":
         _pyarrow(path)
+    check_output(path, "predictions_file", inputs, _holds_answers)
+
+
+def write_answers(path: Path, names: Sequence[str], rows: Rows) -> None:
+    with own_output(path, "predictions_file", _holds_answers):
+        write_table(path, names, rows)
+
+
+def _holds_answers(path: Path) -> bool:
+    """Whether a table's header ends as ours do. A column that someone has added would come after."""
+    try:
+        *others, last = _header(path)
+    except Exception:  # Each format's library has its own errors for a file of another kind.
+        return False
+    return re.fullmatch(r"note(_\d+)?", last) is not None and any(name.startswith("predicted_") for name in others)
+
+
+def _header(path: Path) -> list[str]:
+    if path.suffix.lower() == ".parquet":
+        return _pyarrow(path).parquet.read_schema(path).names
+    if path.suffix.lower() == ".csv":
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            return next(csv.reader(file))
+    import openpyxl
+
+    with contextlib.closing(openpyxl.load_workbook(path, read_only=True)) as workbook:
+        (sheet,) = workbook.worksheets
+        return [str(name) for name in next(sheet.values)]
 
 
 def write_table(path: Path, names: Sequence[str], rows: Rows) -> None:

@@ -54,24 +54,12 @@ def write_eval_results(folder: Path, results: Mapping[str, float], text_keys: Co
     storage.write_lines(folder / "eval_results.txt", [f"{key} = {rounded[key]}" for key in sorted(set(text_keys))])
 
 
-def set_results_aside(folder: Path) -> Path | None:
-    """Moves a run's evaluation into a folder named for its step, and returns that."""
-    if not (results := folder / "eval_results.json").is_file():
-        return None
-    step = re.search(rb'"global_step": ([0-9]+)', results.read_bytes())
-    aside = folder / f"results_of_step_{step[1].decode() if step else 'unknown'}"
-    # The file that shows that there is something to move goes last, in case the run is killed.
-    names = ["eval_results.txt", "report.html", "report.json", "eval_examples.jsonl", "results.txt", "results.json"]
-    names += ["errors.csv", "calibration.json"]
-    for path in [x for name in (*names, results.name) for x in (*folder.glob(f"tasks/*/{name}"), *folder.glob(name))]:
-        with storage.atomic_path(aside / path.relative_to(folder)) as temporary:
-            temporary.write_bytes(path.read_bytes())
-        storage.remove(path)
-    return aside
-
-
 def write_predictions(path: Path, predictions: Iterable[Mapping[str, Any]]) -> None:
-    storage.write_lines(path, (json.dumps(prediction, ensure_ascii=False, default=dict) for prediction in predictions))
+    storage.write_lines(path, (json.dumps(x, ensure_ascii=False, default=_as_json) for x in predictions))
+
+
+def _as_json(value: Any) -> Any:
+    return value.tolist() if isinstance(value, np.ndarray) else dict(value)
 
 
 def write_by_id(path: Path, entries: Iterable[tuple[str, Any]]) -> None:

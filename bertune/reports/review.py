@@ -57,6 +57,7 @@ class Case:
     faults: Sequence[Fault] = ()
     confusions: Sequence[Pair] = ()
     explanation: Mapping[str, Any] | None = None
+    is_truncated: bool = False
 
 
 class Decisions(NamedTuple):

@@ -36,16 +36,29 @@ def check_can_calibrate(member: Member, settings: ConfidenceSettings) -> None:
         )
 
 
-def write_calibration(folder: Path, found: Mapping[str, Any], step: int) -> None:
-    content = {"temperature": found["temperature"], "cutoffs": found["cutoffs"], "global_step": step}
-    storage.write_json(folder / FILE_NAME, content | {"format_version": FORMAT_VERSION})
+def write_calibration(folder: Path, found: Mapping[str, Any], step: int, replaces: bool) -> None:
+    """Unless it `replaces`, each checkpoint keeps the first that it was given, and so its answers."""
+    path = folder / FILE_NAME
+    first = None if replaces else storage.read_stored(path, FORMAT_VERSION)
+    if first and first["global_step"] != step:
+        path = _of_step(folder, step)
+    if not (first and path.exists()):
+        content = {"temperature": found["temperature"], "cutoffs": found["cutoffs"], "global_step": step}
+        storage.write_json(path, content | {"format_version": FORMAT_VERSION})
 
 
 def stored_calibration(folder: Path, member: Member, weights: Path | None) -> Mapping[str, Any] | None:
     """That of the run or export in `folder`, unless it was fitted to another checkpoint than `weights`."""
-    stored = storage.read_stored(task_folder(folder, member.name) / FILE_NAME, FORMAT_VERSION)
+    folder = task_folder(folder, member.name)
+    stored = storage.read_stored(folder / FILE_NAME, FORMAT_VERSION)
     step = weights.name.partition("model.ckpt-")[2] if weights else ""
-    return stored if stored and step in ("", str(stored["global_step"])) else None
+    if stored is None or step in ("", str(stored["global_step"])):
+        return stored
+    return storage.read_stored(_of_step(folder, step), FORMAT_VERSION)
+
+
+def _of_step(folder: Path, step: object) -> Path:
+    return folder / f"calibration_step_{step}.json"
 
 
 @dataclass(frozen=True)
@@ -64,7 +77,8 @@ class Calibration:
         check_can_calibrate(member, settings)
         if (stored := stored_calibration(folder, member, weights)) is None:
             raise InputError(
-                f"{folder}: has no calibration of these weights. Run --do_eval on them, before any export is made."
+                f"{folder}: has no calibration of these weights. Run --do_eval on them with rows that did not train "
+                "them, before any export is made."
             )
         if settings.min_precision is None:
             return cls(stored["temperature"], None)

@@ -8,6 +8,7 @@ from typing import Any
 
 from bertune.errors import InputError, listing
 from bertune.processors import Processor, Split, TaskInputs, create_processor, registry
+from bertune.processors.holdout import HoldoutOptions
 from bertune.processors.inputs import TaskOptions
 from bertune.processors.multitask.mixture import Mixture, MixtureOptions
 from bertune.processors.multitask.student import create_member, student_options, teachers_by_task
@@ -29,7 +30,7 @@ def create_mixture(settings: RunSettings, saved_notes: Mapping[str, Any] | None)
     members, used = [], set(MixtureOptions.declared)
     for task in tasks:
         processor = processors[task.name]
-        taken = {*processor.options, *processor.Options.declared, *student_options(processor)}
+        taken = {*processor.options, *processor.Options.declared, *HoldoutOptions.declared, *student_options(processor)}
         if unused := [f"--{name}" for name in task.inputs.given_options() if name not in taken]:
             raise InputError(f"{settings.tasks_file}: the task {task.name} does not take {listing(unused)}. Remove it.")
         teacher = task.inputs.options.teachers or teachers.get(task.name)

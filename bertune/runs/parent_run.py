@@ -39,7 +39,7 @@ def tell_of_changed_labels(parent: Mapping[str, Any], task: Mapping[str, Any]) -
 
 
 def seen_texts(run: SavedRun) -> SeenTexts:
-    """A run of release 65c5045 has no list of them, but its cache may still hold its examples."""
+    """An export has no list of them. Nor have some runs of earlier releases, whose cache may hold their examples."""
     if seen := SeenTexts.read(run.folder):
         return seen
     keys: dict[str, list[int]] = {"train": [], "dev": []}
@@ -47,12 +47,14 @@ def seen_texts(run: SavedRun) -> SeenTexts:
     for path in storage.fetch(run.folder / "records").glob("*.examples.jsonl"):
         if split := digests.get(storage.file_digest(path)):
             with path.open("rb") as file:
-                keys[split] = [text_key(_texts(json.loads(line))) for line in file]
-    if not keys["train"]:
-        _log.warning("%s does not say which rows trained it, so some of those may be held out now.", run.folder)
-    return SeenTexts().joined(SeenTexts(*(np.array(own, np.int64) for own in keys.values())))
+                keys[split] = [key for line in file for key in _cached_keys(json.loads(line))]
+    trained, held_out = (np.array(own, np.int64) for own in keys.values())
+    return SeenTexts().joined(SeenTexts(trained, held_out, is_whole=bool(len(trained))))
 
 
-def _texts(row: Mapping[str, Any]) -> list[str]:
-    """As `report_sample` gave them in that release."""
-    return [row[name] for name in ("text_a", "cue", "text_b", "text") if isinstance(row.get(name), str) and row[name]]
+def _cached_keys(row: Mapping[str, Any]) -> list[int]:
+    """Its texts together, and each that a built-in task groups by."""
+    fields = row["fields"] if "task" in row else row
+    pair = [fields[name] for name in ("text_a", "text_b") if fields.get(name)]
+    groups = [fields[name] for name in ("text", "context", "query", "question") if isinstance(fields.get(name), str)]
+    return [text_key(texts) for texts in (pair, *([group] for group in groups)) if texts]

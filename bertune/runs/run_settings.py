@@ -12,6 +12,7 @@ from bertune.backbones.pretrained import is_onnx_export
 from bertune.errors import InputError
 from bertune.processors import registry
 from bertune.processors.base import DEFAULT_MAX_SEQ_LENGTH
+from bertune.processors.holdout import HoldoutOptions
 from bertune.processors.inputs import Split, TaskInputs, TaskOptions
 from bertune.processors.multitask.mixture import MixtureOptions
 from bertune.processors.multitask.student import StudentOptions
@@ -19,7 +20,9 @@ from bertune.runs.recipe import Choice
 from bertune.settings import MAX_SEED, REQUIRED, Setting, Settings, as_json, setting
 
 AUTO_PRECISION = "auto"
+AUTO_RECIPE, NO_RECIPE = "auto", "none"
 MAX_BATCH_SIZE = 2**16
+PREDICTING_OPTIONS = ("select_passages", "stack_vectors", "predictions_file")
 _MAX_STEPS = 10**9
 
 
@@ -242,7 +245,10 @@ class RunSettings(Settings):
     cache_dir: Path | None = setting(None, "The cached records, which runs may share. output_dir/records unless given.")
     tasks_file: Path | None = setting(None, "A JSON object from each task's name to its own task_name and data flags.")
     recipe: str | None = setting(
-        None, "Choose the model and the settings of training from the data. A given flag wins.", choices=("auto",)
+        None,
+        "Choose the model and the settings from the data; a given flag wins. auto for classify, multilabel, regress, "
+        "tagging and joint. Other tasks have none, and a run that resumes has its own.",
+        choices=(AUTO_RECIPE, NO_RECIPE),
     )
     inputs: TaskInputs = TaskInputs()
     model: ModelSettings = ModelSettings()
@@ -281,7 +287,9 @@ class RunSettings(Settings):
         """The files and folders that flags name, but for the checkpoint and `output_dir`."""
         inputs = [self.inputs, *(task.inputs for task in self.tasks)]
         groups = (*inputs, *(own.options for own in inputs), self.model, self.batches)
-        return [value for group in groups for value in vars(group).values() if isinstance(value, Path)]
+        paths = [value for group in groups for value in vars(group).values() if isinstance(value, Path)]
+        paths += [path for own in inputs for path in own.more_train_files()]
+        return [*paths, self.tasks_file] if self.tasks_file else paths
 
     def by_flag(self) -> dict[str, Any]:
         left_out = dict.fromkeys(option.name for option in task_options())
@@ -306,7 +314,7 @@ class RunSettings(Settings):
             raise InputError(f"--records_dir is read instead of --{files[0]}. Leave one of them out.")
         if self.batches.records_dir and self.write_distill_outputs:
             raise InputError("--write_distill_outputs reads the texts. Give their files instead of --records_dir.")
-        if self.batches.records_dir and self.recipe and self.do_train:
+        if self.batches.records_dir and self.recipe == AUTO_RECIPE and self.do_train:
             raise InputError("--recipe looks at the texts. Give their files instead of --records_dir.")
         if self.trials.num_folds:
             self._check_folds()
@@ -320,7 +328,7 @@ class RunSettings(Settings):
             raise InputError(
                 "--predictions_file holds the answers of one task and one trial. Predict with one of them."
             )
-        for name in ("select_passages", "stack_vectors", "predictions_file"):
+        for name in PREDICTING_OPTIONS:
             if getattr(options, name) and not self.do_predict:
                 raise InputError(f"--{name} has an effect only in predicting. Add --do_predict.")
         has_teacher = options.teachers or any(task.inputs.options.teachers for task in self.tasks)
@@ -330,11 +338,6 @@ class RunSettings(Settings):
             )
 
     def _check_folds(self) -> None:
-        is_one_task = self.task_name and not self.tasks and "," not in self.task_name
-        if not (is_one_task and "dev_fold" in registry.create_processor(self.task_name or "").Options.declared):
-            raise InputError(
-                "--num_folds is for one task that learns from your own rows, such as classify. Leave it out."
-            )
         others = ("dev_file", "dev_fraction", "dev_fold", "records_dir", "do_predict", "write_distill_outputs")
         if not self.do_train or any(map(self.by_flag().get, others)):
             raise InputError(f"--num_folds takes --do_train, and none of {', '.join(f'--{x}' for x in others)}.")
@@ -354,6 +357,7 @@ def task_options(own_tasks: Sequence[str] = ()) -> list[Setting]:
     """The options of all registered tasks and of `own_tasks`. Two tasks may declare one name, each in its own way."""
     classes = [registry.task_class(name) for name in (*registry.task_names(), *own_tasks)]
     groups = [getattr(cls, "Options", Settings) for cls in classes]
-    found = (option for group in (MixtureOptions, StudentOptions, *groups) for option in group.declared.values())
+    groups = [HoldoutOptions, MixtureOptions, StudentOptions, *groups]
+    found = (option for group in groups for option in group.declared.values())
     # A task inherits the very declarations of its base class.
     return list({id(option): option for option in found}.values())

@@ -10,13 +10,15 @@ from typing import Any
 from bertune import __version__, storage
 from bertune.backbones.pretrained import EXPORT_FILE as EXPORT_FILE
 from bertune.errors import InputError, listing
+from bertune.runs.run_folder import RUN_FILE
 from bertune.runs.run_settings import RunSettings
 from bertune.settings import REQUIRED
 from bertune.storage import checkpoint_files
 from bertune.storage.checkpoint_files import EXTRA_ASSETS
 
-FORMAT_VERSION = 1
-FILE_NAME = "run.json"
+# 2 lists the groups that are held out, where 1 had them drawn again.
+FORMAT_VERSION = 2
+FILE_NAME = RUN_FILE
 
 _SETTINGS_BEFORE = {x.name: None if x.before is REQUIRED else x.before for x in RunSettings.all_declared()}
 _LIBRARIES = ("tensorflow", "tokenizers", "numpy", "scikit-learn", "safetensors")

@@ -1,7 +1,6 @@
 """Settles a run's model and task, and what was not given of its settings."""
 
 import dataclasses
-import functools
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,14 +12,13 @@ from bertune.backbones.backbone import BACKBONES
 from bertune.errors import InputError, listing
 from bertune.processors import TaskSetup, TextEncoder, create_processor
 from bertune.processors.embeddings import embed
-from bertune.processors.inputs import Parent
 from bertune.processors.multitask.members import Member
 from bertune.processors.multitask.mixture import HEAD_NAME, Tasks
 from bertune.processors.multitask.student import create_member
 from bertune.processors.registry import are_one_task, is_dotted_path
 from bertune.processors.text_encoder import LENGTH_SETTINGS
 from bertune.processors.texts.sentence import SentenceProcessor
-from bertune.runs import parent_run, published_heads, sentence_models
+from bertune.runs import parent_run, published_heads, sentence_models, splitting
 from bertune.runs.calibrating import Calibration, check_can_calibrate
 from bertune.runs.mixture_setup import create_mixture
 from bertune.runs.model_source import ModelSource, Origin, find_model, find_origin
@@ -119,12 +117,23 @@ def _set_up(settings: RunSettings, origin: Origin) -> ReadyTask:
         check_can_calibrate(member, settings.confidence)
     if trained_by and not settings.do_train:
         trained_by.check_same_model(model.facts(is_training=False), tasks.describe(), model.defaults())
+    if records_dir is None:
+        _divide(settings, tasks, origin)
     task = ReadyTask(settings, model, tasks)
     if origin.parent_run and settings.do_train and not origin.own_run:
         parent_run.tell_of_changed_labels(origin.parent_run.task, tasks.describe())
     elif not origin.parent_run:
         _tell_of_renamed_labels(task)
     return task
+
+
+def _divide(settings: RunSettings, tasks: Tasks, origin: Origin) -> None:
+    if settings.do_train:
+        seed, is_resuming = settings.training.seed_of_data, origin.own_run is not None
+        splitting.divide_for_training(tasks.members, seed, settings.do_eval, is_resuming, origin.parent_run)
+    elif settings.do_eval:
+        for member in tasks.members:
+            splitting.find_dev_rows(member, origin.own_run or origin.parent_run)
 
 
 def _as_sentence_model(settings: RunSettings, origin: Origin, length: int) -> tuple[RunSettings, int]:
@@ -180,7 +189,7 @@ def _task_setup(settings: RunSettings, model: ModelSource, earlier: SavedRun | S
 
         outputs = classifier_outputs(origin.pretrained, model.backbone)
     if (run := origin.parent_run) and settings.do_train:
-        parent = Parent({**run.task, **run.content["notes"]}, functools.partial(parent_run.seen_texts, run))
+        parent = {**run.task, **run.content["notes"]}
     # With shards there are no files to learn from or to hold rows out of.
     reads_files = settings.batches.records_dir is None
     is_published = origin.pretrained is not None and origin.pretrained.is_safetensors
@@ -195,6 +204,8 @@ def _task_setup(settings: RunSettings, model: ModelSource, earlier: SavedRun | S
         reads_files=reads_files,
         eval_batch_size=settings.batches.eval_batch_size,
         parent=parent,
+        # A fold's score stands for that of new rows.
+        may_tune=settings.do_train and not inputs.options.dev_fold,
         is_original=not (settings.do_train or origin.own_run or origin.parent_run or is_published),
     )
 

@@ -10,7 +10,15 @@ from bertune.data.readers.read_options import ColumnChoice, ReadOptions
 from bertune.errors import InputError
 from bertune.processors.language.masked_lm import MaskingOptions
 from bertune.processors.language.token_masking import DEFAULT_MAX_PREDICTIONS
-from bertune.runs.run_settings import MAX_BATCH_SIZE, ConfidenceSettings, DeviceSettings, ModelSettings, RunSettings
+from bertune.runs.run_settings import (
+    AUTO_RECIPE,
+    MAX_BATCH_SIZE,
+    NO_RECIPE,
+    ConfidenceSettings,
+    DeviceSettings,
+    ModelSettings,
+    RunSettings,
+)
 from bertune.settings import MAX_SEED, REQUIRED, Settings, setting
 from bertune.tokenization.byte_pairs import GROVER_FIELDS
 
@@ -58,6 +66,8 @@ class TuneSettings(Settings):
 
     def check(self) -> None:
         dataclasses.replace(self.run, do_train=True, do_eval=True).check()
+        if self.run.recipe == NO_RECIPE:
+            raise InputError("A search tries settings around the recipe's. Leave out --recipe=none.")
         if self.run.trials.num_trials or self.run.trials.num_folds or "://" in storage.shown(self.run.output_dir):
             raise InputError("A search takes an --output_dir on a disk, and neither --num_trials nor --num_folds.")
 
@@ -87,7 +97,7 @@ class RecordsSettings(Settings):
 
     def check(self) -> None:
         self.run.check()
-        if self.run.recipe or self.run.trials.num_folds:
+        if self.run.recipe == AUTO_RECIPE or self.run.trials.num_folds:
             raise InputError("--recipe and --num_folds are for a run that reads the texts itself. Leave them out.")
         if self.run.batches.records_dir:
             raise InputError("--records_dir is for the run that reads the records. They are written to --output_dir.")
@@ -244,8 +254,6 @@ class EmbedSettings(Settings):
     def check(self) -> None:
         if self.output_file.suffix.lower() not in (".npy", ".jsonl"):
             raise InputError(f"--output_file={self.output_file} must end in .npy or .jsonl.")
-        if self.output_file.resolve() == self.input_file.resolve():
-            raise InputError("--output_file would overwrite the input. Give another name.")
 
 
 class ToHdf5Settings(Settings):

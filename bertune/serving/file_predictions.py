@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from bertune import storage
+from bertune.data.features import TRUNCATED
 from bertune.errors import InputError, listing
 from bertune.pipeline.progress import Progress
 from bertune.processors import Split
@@ -15,6 +16,7 @@ from bertune.processors.base import Decoded
 from bertune.processors.multitask.members import Member
 from bertune.processors.prediction_files import write_prediction_files
 from bertune.reports.results import read_predictions
+from bertune.runs import run_folder
 from bertune.runs.run_settings import DeviceSettings, RunSettings, TrialSettings
 from bertune.runs.saved_run import SavedRun
 from bertune.runs.task_setup import set_up_task
@@ -47,9 +49,11 @@ def predict_files(settings: RunSettings, progress: Progress) -> None:
         source = settings.inputs.given_file(Split.TEST) or settings.inputs.data_dir
         raise InputError(f"{source}: holds no test examples. Check the path and --task_name.")
     with storage.exclusive_use(folder):
+        run_folder.claim(folder, run_folder.PREDICTIONS, settings.input_paths())
         progress.start("Predicting", "examples", total)
         cut: list[Any] = []
-        path = write_prediction_files(member, folder, _counted(predictor.decoded(examples(), cut), progress), examples)
+        decoded = _marked(predictor.decoded(examples(), cut), cut, progress)
+        path = write_prediction_files(member, folder, decoded, examples)
         progress.finish()
         storage.sync(folder)
     copy.unlink()
@@ -61,7 +65,10 @@ def _examples(member: Member, path: Path) -> Iterator[Any]:
     return map(member.load_example, read_predictions(path))
 
 
-def _counted(decoded: Iterable[Decoded], progress: Progress) -> Iterator[Decoded]:
-    for own in decoded:
+def _marked(decoded: Iterable[Decoded], cut: list[Any], progress: Progress) -> Iterator[Decoded]:
+    """`cut` grows by one as each truncated example is given."""
+    count = 0
+    for example, windows, prediction in decoded:
         progress.advance(1)
-        yield own
+        yield example, windows, {**prediction, TRUNCATED: True} if len(cut) > count else prediction
+        count = len(cut)

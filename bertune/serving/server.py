@@ -89,6 +89,14 @@ def _request_log(name: str | None) -> contextlib.AbstractContextManager[TextIO |
     if name is None or name == "-":
         return contextlib.nullcontext(sys.stdout if name else None)
     try:
+        if Path(name).is_file() and Path(name).stat().st_size and not _is_request_log(Path(name)):
+            raise InputError(f"{name}: is there, and is no log of requests. Give another --request_log.")
         return Path(name).open("a", encoding="ascii")
     except OSError as error:
         raise InputError(f"{name}: cannot be written ({error.strerror}). Change --request_log.") from None
+
+
+def _is_request_log(path: Path) -> bool:
+    with path.open("rb") as file:
+        first_line = file.readline(2**16)
+    return b'"status": ' in first_line and b'"format_version": ' in first_line

@@ -86,6 +86,9 @@ def write_list(folder: Path, prefixes: list[Path]) -> None:
 
 
 def delete(prefix: Path) -> None:
+    """A whole checkpoint that has no notes is the original's, and is left on the disk."""
+    if Path(f"{prefix}{INDEX}").exists() and not Path(f"{prefix}{NOTES}").exists():
+        return
     # The data in a bucket need not have been downloaded.
     for file in dict.fromkeys([*reversed(files_of(prefix)), Path(f"{prefix}{DATA}")]):
         storage.remove(file)

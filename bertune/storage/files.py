@@ -100,6 +100,11 @@ def atomic_folder(path: Path) -> Iterator[Path]:
         shutil.rmtree(temporary, ignore_errors=True)
 
 
+def copy_file(source: Path, target: Path) -> None:
+    with atomic_path(target) as temporary:
+        shutil.copyfile(source, temporary)
+
+
 def write_lines(path: Path, lines: Iterator[str] | list[str]) -> None:
     with (
         atomic_path(path) as temporary,

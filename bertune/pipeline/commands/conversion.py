@@ -18,6 +18,7 @@ from bertune.pipeline.progress import Progress
 from bertune.runs.model_source import find_tokenizer
 from bertune.runs.run_settings import ModelSettings
 from bertune.runs.tool_settings import ShowRecordsSettings, ToHdf5Settings, ToRecordsSettings
+from bertune.storage.outputs import check_output, own_output
 
 _SHOWN_VALUES = 2048
 _TOKEN_FEATURES = ("input_ids", "masked_lm_ids", "target_ids")
@@ -31,7 +32,7 @@ def convert_to_hdf5(settings: ToHdf5Settings, progress: Progress) -> None:
         return is_record_file(path) or has_record_framing(path) or ("part" in path.name and not _is_hdf5(path))
 
     pairs = _pairs(settings.tf_input_dir, settings.hdf5_output_dir, is_records, lambda name: f"{name}.hdf5")
-    _convert(hdf5.to_hdf5, pairs, settings.num_workers, progress)
+    _convert(hdf5.to_hdf5, pairs, "hdf5_output_dir", settings.num_workers, progress)
 
 
 def convert_to_records(settings: ToRecordsSettings, progress: Progress) -> None:
@@ -40,7 +41,7 @@ def convert_to_records(settings: ToRecordsSettings, progress: Progress) -> None:
         return stem.name if is_record_file(stem) else f"{stem}.tfrecord"
 
     pairs = _pairs(settings.hdf5_input_dir, settings.tf_output_dir, _is_hdf5, renamed)
-    _convert(hdf5.to_records, pairs, settings.num_workers, progress)
+    _convert(hdf5.to_records, pairs, "tf_output_dir", settings.num_workers, progress)
 
 
 def _is_hdf5(path: Path) -> bool:
@@ -67,14 +68,20 @@ def _pairs(
 
 
 def _convert(
-    convert: Callable[[Path, Path], int], pairs: dict[Path, Path], workers: int | None, progress: Progress
+    convert: Callable[[Path, Path], int], pairs: dict[Path, Path], flag: str, workers: int | None, progress: Progress
 ) -> None:
+    def convert_one(source: Path, target: Path) -> int:
+        with own_output(target, flag):
+            return convert(source, target)
+
+    for target in pairs:
+        check_output(target, flag)
     for folder in {target.parent for target in pairs}:
         storage.remove_drafts(folder)
     progress.start("Converting", "files", len(pairs))
     with concurrent.futures.ThreadPoolExecutor(workers or os.cpu_count()) as pool:
         try:
-            for target, rows in zip(pairs, pool.map(convert, pairs.values(), pairs), strict=True):
+            for target, rows in zip(pairs, pool.map(convert_one, pairs.values(), pairs), strict=True):
                 _log.info("Wrote %s records to %s.", f"{rows:,}", target)
                 progress.advance(1)
         finally:

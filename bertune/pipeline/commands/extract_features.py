@@ -28,6 +28,7 @@ from bertune.processors.base import DEFAULT_MAX_SEQ_LENGTH
 from bertune.runs.model_source import find_model, find_origin, find_weights
 from bertune.runs.run_settings import ModelSettings, RunSettings
 from bertune.runs.tool_settings import FeaturesSettings
+from bertune.storage.outputs import check_output, own_output
 from bertune.storage.scratch import scratch_folder
 
 _DEFAULT_LAYERS = 4
@@ -36,6 +37,7 @@ _log = logging.getLogger(__name__)
 
 
 def extract_features(settings: FeaturesSettings, progress: Progress) -> None:
+    check_output(settings.output_file, "output_file", [settings.input_file])
     shared = {name: getattr(settings, name) for name in ModelSettings.declared if name in settings.declared}
     run = RunSettings(output_dir=scratch_folder() / "features", model=ModelSettings(**shared), devices=settings.devices)
     hardware, model = find_hardware(run), find_model(run.model, find_origin(run.model), None, DEFAULT_MAX_SEQ_LENGTH)
@@ -76,12 +78,15 @@ def extract_features(settings: FeaturesSettings, progress: Progress) -> None:
                 {"token": token, "layers": [{"index": x, "values": y} for x, y in zip(layers, own, strict=True)]}
                 for token, own in zip(tokens, values, strict=True)
             ]
-            yield json.dumps({"linex_index": number, "features": features})
+            yield json.dumps(
+                {"linex_index": number, "features": features} | ({"truncated": True} if is_truncated else {})
+            )
             truncated += is_truncated
             progress.advance(1)
         progress.finish()
 
-    storage.write_lines(settings.output_file, lines())
+    with own_output(settings.output_file, "output_file"):
+        storage.write_lines(settings.output_file, lines())
     counts = f"{total:,}", settings.output_file, f"{truncated:,}", encoder.max_seq_length
     _log.info("Wrote %s lines to %s, %s of them truncated to %d tokens.", *counts)
 

@@ -21,6 +21,7 @@ from bertune.processors.text_encoder import LeftToRightEncoder
 from bertune.runs.model_source import find_tokenizer
 from bertune.runs.run_settings import ModelSettings
 from bertune.runs.tool_settings import PrepareDataSettings
+from bertune.storage.outputs import check_output, own_output
 
 _PIECE_CHARACTERS = 20_000
 _CHUNK_PIECES = 256
@@ -60,11 +61,15 @@ def prepare_data(settings: PrepareDataSettings, progress: Progress) -> None:
     pieces, is_folder = _own_pieces(settings), storage.local_path(settings.input_fn).is_dir()
     base = settings.base_fn or ("news2016zh_" if is_folder else "realnews_")
     names = {x: f"{base}{x}{'_wiki19_' * is_folder}{settings.fold:04}.tfrecord" for x in _SPLITS.values()}
+    for name in names.values():
+        check_output(storage.mapped_path(name), "base_fn", matching_files(settings.input_fn))
     with contextlib.ExitStack() as stack:
 
         def cutter_of(split: str) -> _Cutter:
             if split not in cutters:
-                temporary = stack.enter_context(storage.atomic_path(storage.mapped_path(names[split])))
+                path = storage.mapped_path(names[split])
+                stack.enter_context(own_output(path, "base_fn"))
+                temporary = stack.enter_context(storage.atomic_path(path))
                 writer = stack.enter_context(tf.io.TFRecordWriter(str(temporary)))
                 cutters[split] = _Cutter(writer, settings.max_seq_length)
             return cutters[split]

@@ -23,6 +23,7 @@ from bertune.processors.language.token_masking import Masker
 from bertune.runs.model_source import find_tokenizer
 from bertune.runs.run_settings import ModelSettings
 from bertune.runs.tool_settings import PretrainingDataSettings
+from bertune.storage.outputs import check_output, own_output
 from bertune.storage.scratch import scratch_folder
 
 # A document's sentences, as token ids.
@@ -39,6 +40,8 @@ def create_pretraining_data(settings: PretrainingDataSettings, progress: Progres
     outputs = [storage.mapped_path(name.strip()) for name in settings.output_file.split(",") if name.strip()]
     if not outputs or len(set(outputs)) < len(outputs):
         raise InputError("--output_file should name one file, or several different ones with commas between.")
+    for path in outputs:
+        check_output(path, "output_file", [*matching_files(settings.input_file), settings.vocab_file])
     model = ModelSettings(vocab_file=settings.vocab_file, do_lower_case=settings.do_lower_case)
     encoder = TextEncoder(find_tokenizer(model), settings.max_seq_length)
     generator = random.Random(settings.random_seed)
@@ -46,6 +49,8 @@ def create_pretraining_data(settings: PretrainingDataSettings, progress: Progres
     documents, ends = _read_corpus(settings, encoder), array.array("q", [0])
     generator.shuffle(documents)
     with tempfile.TemporaryFile(dir=scratch_folder()) as spool, contextlib.ExitStack() as stack:
+        for path in outputs:
+            stack.enter_context(own_output(path, "output_file"))
         temporaries = [stack.enter_context(storage.atomic_path(path)) for path in outputs]
         progress.start("Pairing", "documents", settings.dupe_factor * len(documents))
         for _, number in itertools.product(range(settings.dupe_factor), range(len(documents))):

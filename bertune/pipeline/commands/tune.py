@@ -1,11 +1,9 @@
 """`bertune tune`: searches around the recipe's settings within a time, and keeps the best run."""
 
-import contextlib
 import dataclasses
 import gc
 import logging
 import math
-import shutil
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -18,9 +16,11 @@ from bertune.pipeline.hardware import find_hardware
 from bertune.pipeline.preparation import PreparedRun, prepare
 from bertune.pipeline.progress import Progress
 from bertune.pipeline.run import run
+from bertune.reports import prediction_table
 from bertune.reports.pages import render
+from bertune.runs import run_folder
 from bertune.runs.recipe import NEEDING_DEV
-from bertune.runs.run_settings import RunSettings
+from bertune.runs.run_settings import PREDICTING_OPTIONS, RunSettings
 from bertune.runs.tool_settings import TuneSettings
 
 try:
@@ -31,7 +31,9 @@ except ModuleNotFoundError:
 
 FORMAT_VERSION = 1
 _EVALUATIONS = 4
-_OUTCOMES = {"COMPLETE": "finished", "PRUNED": "stopped, as it fell behind", "FAIL": "interrupted"}
+_OUTCOMES = {"COMPLETE": "finished", "PRUNED": "stopped, as it fell behind", "FAIL": "gave no score"}
+# Only the best run predicts.
+_WITHOUT_PREDICTING = {"do_predict": False, "calibrate": False} | dict.fromkeys(("min_precision", *PREDICTING_OPTIONS))
 
 _log = logging.getLogger(__name__)
 
@@ -76,13 +78,24 @@ def tune(settings: TuneSettings, progress: Progress) -> dict[str, Any]:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     asked, folder = settings.run, settings.run.output_dir
     with storage.exclusive_use(folder):
-        first = dataclasses.replace(asked, output_dir=folder / "trials", do_train=True, do_eval=True, do_predict=False)
+        # A search that was killed in its first trial has only that trial's file.
+        sign = "tune.json" if (folder / "tune.json").exists() else "trials/*/run.json"
+        run_folder.check_names(folder, run_folder.SEARCH, asked.input_paths(), sign)
+        first = asked.with_flags(
+            {**_WITHOUT_PREDICTING, "output_dir": folder / "trials", "do_train": True, "do_eval": True}
+        )
         job = prepare(dataclasses.replace(first, recipe="auto"), progress, False, find_hardware(first))
         chosen = {x.name: x.value for x in job.settings.choices if x.name not in NEEDING_DEV[:2]}
-        base = first.with_flags({**chosen, "recipe": None, "cache_dir": asked.cache_dir or folder / "records"})
+        base = first.with_flags({**chosen, "recipe": "none", "cache_dir": asked.cache_dir or folder / "records"})
         space = _space(chosen, job.settings.batches.gradient_accumulation_steps)
+        if name := asked.inputs.options.predictions_file:
+            prediction_table.check_can_write(storage.mapped_path(name), asked.input_paths())
+        run_folder.claim(folder, run_folder.SEARCH, sign=sign)
         study = _open_study(folder, job, space, chosen)
-        while (spent := _spent(study)) < settings.time_budget and _ended(study) < settings.max_trials:
+        while (spent := _spent(study)) < settings.time_budget and len(_ended(study)) < settings.max_trials:
+            # Seeded for each trial, so that a search which was killed goes on as an unbroken one does.
+            seed = (job.settings.training.seed + len(_ended(study))) % 2**32
+            study.sampler = optuna.samplers.TPESampler(n_startup_trials=4, seed=seed)
             has_best = any(trial.state == TrialState.COMPLETE for trial in study.trials)
             _try(study, study.ask(space), base, job, progress, settings.time_budget - spent if has_best else math.inf)
             _keep_best(study, folder)
@@ -94,10 +107,8 @@ def tune(settings: TuneSettings, progress: Progress) -> dict[str, Any]:
         _keep_best(study, folder)
         _write_page(study, folder, job.best_metric)
     if asked.do_predict:
-        run(
-            dataclasses.replace(base, output_dir=folder / "best", do_train=False, do_eval=False, do_predict=True),
-            progress,
-        )
+        best = {"output_dir": folder / "best", "cache_dir": base.cache_dir, "do_train": False, "do_eval": False}
+        run(asked.with_flags(best), progress)
     _log.info("The best run is %s, and the search is shown in %s.", folder / "best", folder / "tune.html")
     return {job.best_metric: study.best_value, **study.best_params}
 
@@ -140,12 +151,12 @@ def _open_study(folder: Path, job: PreparedRun, space: Mapping[str, Any], chosen
     for trial in study.get_trials(states=[TrialState.RUNNING]):
         study.tell(trial.number, state=TrialState.FAIL)
         study.enqueue_trial(trial.params)
-    study.sampler = optuna.samplers.TPESampler(n_startup_trials=4, seed=job.settings.training.seed + len(study.trials))
     return study
 
 
-def _ended(study: optuna.Study) -> int:
-    return sum(trial.state.is_finished() for trial in study.trials)
+def _ended(study: optuna.Study) -> list[optuna.trial.FrozenTrial]:
+    """One that was killed has no time noted. It is not counted, since the next takes it up."""
+    return [trial for trial in study.trials if trial.state.is_finished() and "seconds" in trial.user_attrs]
 
 
 def _spent(study: optuna.Study) -> float:
@@ -160,7 +171,7 @@ def _trial_folder(folder: Path, params: Mapping[str, Any]) -> Path:
 def _try(
     study: optuna.Study, trial: optuna.Trial, base: RunSettings, job: PreparedRun, progress: Progress, seconds: float
 ) -> None:
-    _log.info("Trial %d: %s.", trial.number + 1, _in_words(trial.params))
+    _log.info("Trial %d: %s.", len(_ended(study)) + 1, _in_words(trial.params))
     own = base.with_flags({**trial.params, "output_dir": _trial_folder(base.output_dir.parent, trial.params)})
     records, training = len(job.epoch or ()), own.training
     steps = training.num_train_steps or max(int(records / own.batches.train_batch_size * training.num_train_epochs), 1)
@@ -185,13 +196,16 @@ def _try(
 
 def _keep_best(study: optuna.Study, folder: Path) -> None:
     """Moves the best run to `best/`, and deletes the others. Doing it again after a crash finishes the work."""
-    with contextlib.suppress(ValueError):
-        if (newest := _trial_folder(folder, study.best_params)).exists():
-            shutil.rmtree(folder / "best", ignore_errors=True)
+    if any(trial.state == TrialState.COMPLETE for trial in study.trials):
+        newest = _trial_folder(folder, study.best_params)
+        if newest.exists() and (folder / "best").exists():
+            (folder / "best").rename(newest.with_name(f"before-{newest.name}"))
+        if newest.exists():
             newest.rename(folder / "best")
-    for trial in study.get_trials(states=[TrialState.COMPLETE, TrialState.PRUNED, TrialState.FAIL]):
-        if "seconds" in trial.user_attrs:
-            shutil.rmtree(_trial_folder(folder, trial.params), ignore_errors=True)
+    for beaten in (folder / "trials").glob("before-*"):
+        run_folder.delete_run(beaten)
+    for trial in _ended(study):
+        run_folder.delete_run(_trial_folder(folder, trial.params))
 
 
 def _in_words(params: Mapping[str, Any]) -> str:
@@ -199,22 +213,22 @@ def _in_words(params: Mapping[str, Any]) -> str:
 
 
 def _write_page(study: optuna.Study, folder: Path, metric: str) -> None:
+    ended = _ended(study)
     trials = [
         {
-            "number": trial.number + 1,
+            "number": number,
             "score": trial.value,
             "outcome": trial.user_attrs.get("outcome", _OUTCOMES[trial.state.name]),
             "seconds": round(trial.user_attrs.get("seconds", 0)),
             "settings": trial.params,
         }
-        for trial in study.trials
-        if trial.state.is_finished()
+        for number, trial in enumerate(ended, 1)
     ]
     best = study.best_trial if any(trial["outcome"] == "finished" for trial in trials) else None
     content = {
         "metric": metric,
         "trials": trials,
-        "best": best and best.number + 1,
+        "best": best and [trial.number for trial in ended].index(best.number) + 1,
         "flags": best and _in_words(best.params),
     }
     storage.write_json(folder / "tune.json", {"format_version": FORMAT_VERSION, **content})

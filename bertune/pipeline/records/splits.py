@@ -14,7 +14,7 @@ import bertune
 from bertune import storage
 from bertune.data.cache import CacheEntry, EntryFiles, Fields, cached_records
 from bertune.data.data_ids import ID_LIMIT, DataIDManager
-from bertune.data.features import EXAMPLE_INDEX, INPUT_STARTS, TEXT_FEATURES, Feature, Record, prefixed
+from bertune.data.features import EXAMPLE_INDEX, INPUT_STARTS, TEXT_FEATURES, TRUNCATED, Feature, Record, prefixed
 from bertune.data.records import RecordShards
 from bertune.errors import InputError, listing
 from bertune.pipeline.input_fn import Batcher
@@ -105,9 +105,10 @@ class SplitRecords:
             for row, featurized in zip(chunk, self.tasks.featurize(chunk, self.encoder), strict=True):
                 if not featurized.records:
                     raise ValueError(f"The task's featurize gave no record for {row['guid']!r}.")
+                marks = {EXAMPLE_INDEX.name: self.ids.start + counts["examples"], TRUNCATED: featurized.truncated}
                 for record in featurized.records:
                     record_ids.take()
-                    yield {**record, EXAMPLE_INDEX.name: self.ids.start + counts["examples"]}
+                    yield {**record, **marks}
                 own = self._counts(featurized)
                 counts.update(own)
                 if featurized.task:

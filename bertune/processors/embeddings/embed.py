@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,7 @@ from bertune.metrics.tallies import Tallies
 from bertune.processors.base import Featurized, Head, Prediction, Window
 from bertune.processors.embeddings import similarity
 from bertune.processors.embeddings.pair_files import EmbeddingExample, read_pairs, read_texts
-from bertune.processors.holdout import HoldoutOptions, TrainFilesOptions
-from bertune.processors.inputs import COLUMN_OPTIONS, READING_OPTIONS, Split, TaskInputs, TaskSetup
+from bertune.processors.inputs import COLUMN_OPTIONS, READING_OPTIONS, Split, TaskInputs, TaskSetup, TrainFilesOptions
 from bertune.processors.own_data import OwnDataProcessor, Placed
 from bertune.processors.registry import register
 from bertune.processors.requests import TEXT
@@ -31,10 +30,9 @@ HEAD_NAME = "embedding"
 class EmbeddingProcessor(OwnDataProcessor):
     """A training example is one record of all its texts. In other splits each text is a record."""
 
-    class Options(HoldoutOptions):
+    class Options(TrainFilesOptions):
         """embed."""
 
-        more_train_files: str | None = TrainFilesOptions.like("more_train_files")
         negative_column: str | None = setting(None, "The column of a text that does not belong with the first.")
         normalize_vectors: bool = setting(True, "Scale each vector to length 1.", remembered=True)
 
@@ -75,11 +73,14 @@ class EmbeddingProcessor(OwnDataProcessor):
         return read_pairs(path, inputs, takes_scores=split is Split.DEV)
 
     def check(self, example: EmbeddingExample, place: str, split: Split) -> EmbeddingExample:
-        example.is_for_training = split is Split.TRAIN
         return example
 
-    def stratum(self, example: EmbeddingExample) -> Hashable:
-        return None
+    def group(self, example: EmbeddingExample) -> str:
+        """Many anchors may share a positive, as questions share an answer, and that is no leak."""
+        return example.text
+
+    def for_training(self, examples: Iterable[EmbeddingExample]) -> Iterator[EmbeddingExample]:
+        return (dataclasses.replace(example, is_for_training=True) for example in examples)
 
     def load_example(self, fields: Mapping[str, Any]) -> EmbeddingExample:
         return EmbeddingExample(**fields)

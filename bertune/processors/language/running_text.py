@@ -1,11 +1,10 @@
 """What the language models share: they read any text, or their original programs' records."""
 
 import abc
-import collections
 import dataclasses
 import itertools
 import math
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,8 +14,7 @@ from bertune.data.features import IS_TARGET, TARGET_IDS
 from bertune.data.readers.documents import BREAKS, files_in, matching_files, read_documents
 from bertune.errors import InputError
 from bertune.processors.base import Prediction, Window
-from bertune.processors.holdout import TrainFilesOptions
-from bertune.processors.inputs import READING_OPTIONS, Split, TaskInputs, TaskSetup
+from bertune.processors.inputs import READING_OPTIONS, Split, TaskInputs, TaskSetup, TrainFilesOptions
 from bertune.processors.language.token_reviews import guessed_tokens
 from bertune.processors.own_data import OwnDataProcessor, Placed
 from bertune.processors.requests import TEXT
@@ -143,17 +141,13 @@ class RunningTextProcessor(OwnDataProcessor):
                 yield piece.place, TextExample(piece.id, piece.text, piece.before, piece.is_last)
 
     def learn(self, examples: Iterator[Placed]) -> None:
-        if self._plan:
-            collections.deque(examples, maxlen=0)
+        """There are no labels."""
 
     def restore(self, saved: Mapping[str, Any]) -> None:
         """There are no labels."""
 
     def check(self, example: TextExample, place: str, split: Split) -> TextExample:
         return example
-
-    def stratum(self, example: TextExample) -> Hashable:
-        return None
 
     def load_example(self, fields: Mapping[str, Any]) -> TextExample:
         return (Article if "fields" in fields else TextExample)(**fields)

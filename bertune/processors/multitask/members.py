@@ -7,6 +7,7 @@ from typing import Any
 from bertune import storage
 from bertune.data.features import Record, of_task
 from bertune.processors.base import Featurized, Head, Window
+from bertune.processors.holdout import Division, HoldoutOptions
 from bertune.processors.inputs import Split, TaskInputs, TaskSetup
 from bertune.processors.roles import Processor
 from bertune.processors.text_encoder import TextEncoder
@@ -29,7 +30,8 @@ class Member:
     def __init__(self, name: str | None, task_name: str, task: Processor, inputs: TaskInputs) -> None:
         self.name, self.task_name, self.task, self.inputs = name, task_name, task, inputs
         # The flags that it takes. Any other is refused.
-        self.options = task.options | task.Options.declared.keys()
+        self.options = task.options | task.Options.declared.keys() | HoldoutOptions.declared.keys()
+        self.division = Division()
 
     @property
     def members(self) -> Sequence["Member"]:
@@ -37,6 +39,7 @@ class Member:
 
     def prepare(self, setup: TaskSetup) -> None:
         self.inputs, self.settings = setup.inputs, setup.settled(self.task.Options)
+        self.division = Division((setup.saved or {}).get("held_out"))
         self.task.prepare(setup)
 
     def describe(self) -> dict[str, Any]:
@@ -44,7 +47,8 @@ class Member:
 
     def notes(self) -> dict[str, Any]:
         remembered = [name for name, option in self.settings.declared.items() if option.remembered]
-        return {name: as_json(getattr(self.settings, name)) for name in remembered} | self.task.notes()
+        options = {name: as_json(getattr(self.settings, name)) for name in remembered}
+        return options | {"held_out": self.division.plan} | self.task.notes()
 
     def record_settings(self, split: Split) -> dict[str, Any]:
         return self._options_that_shape("records") | self.task.record_settings(split)
@@ -58,10 +62,25 @@ class Member:
         files = {name: x for name, x in values.items() if isinstance(x, Path) and storage.fetch(x).is_file()}
         return {name: storage.file_digest(x) if name in files else as_json(x) for name, x in values.items()}
 
+    def read_examples(self, split: Split) -> Iterable[Any]:
+        """The task's, as the splitter has divided them."""
+        task, division = self.task, self.division
+        if split is Split.TRAIN:
+            return task.for_training(division.side(task.read_examples(split, self.inputs), is_dev=False))
+        if split is Split.DEV and division.dev_source:
+            return division.side(task.read_examples(Split.TRAIN, division.dev_source), is_dev=True)
+        return task.read_examples(split, self.inputs)
+
+    def left_out_of_training(self) -> Mapping[str, int]:
+        held_out = len(self.division.held_out_rows())
+        return {**self.task.left_out_of_training(), **({"are held out as the dev set": held_out} if held_out else {})}
+
     def read_rows(self, split: Split) -> Iterator[Row]:
-        return map(vars, self.task.read_examples(split, self.inputs))
+        return map(vars, self.read_examples(split))
 
     def rows_to_teach(self) -> Iterator[Row]:
+        if self.division.is_held_out is not None:
+            return self.read_rows(Split.TRAIN)
         return map(vars, self.task.examples_to_teach(self.inputs))
 
     def row_of(self, member: "Member", example: Any) -> Row:

@@ -1,6 +1,7 @@
 """A task for whole texts whose training set has more than its file: swapped pairs, unlabelled text, a teacher."""
 
 import dataclasses
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -10,6 +11,7 @@ from bertune.data.features import HAS_LABEL, TEACHER_OUTPUTS
 from bertune.errors import InputError, excerpt, listing
 from bertune.processors.base import Featurized, Head
 from bertune.processors.inputs import Split, TaskInputs, TaskSetup
+from bertune.processors.lineage import example_keys
 from bertune.processors.multitask.members import LESSON, Member, Row
 from bertune.processors.multitask.teacher_outputs import TeacherOutputs, find_teacher
 from bertune.processors.roles import Processor
@@ -18,6 +20,8 @@ from bertune.processors.texts.sentence import SentenceProcessor
 from bertune.settings import Settings, setting
 
 COUNTED = {"swapped": "of them are swapped pairs", "unlabelled": "of them have no label"}
+
+_log = logging.getLogger(__name__)
 
 
 class StudentOptions(Settings):
@@ -101,7 +105,7 @@ class Student(Member):
 
     def _training_set(self, with_unlabelled: bool) -> Iterator[tuple[Any, ...]]:
         """Each example's kind, the example, and any other whose answer is the same."""
-        for example in self.task.read_examples(Split.TRAIN, self.inputs):
+        for example in self.read_examples(Split.TRAIN):
             yield "read", example
             if self._lessons.double_unordered:
                 if example.text_b is None:
@@ -110,9 +114,14 @@ class Student(Member):
                 yield "swapped", dataclasses.replace(example, guid=f"{example.guid}-swapped", **texts), example
         if with_unlabelled and (path := self._lessons.unlabelled_file):
             examples = self.task.read_examples(Split.TEST, dataclasses.replace(self.inputs, predict_from_file=path))
-            number = 0
+            number, held_out = 0, 0
             for number, example in enumerate(examples, 1):
-                yield "unlabelled", dataclasses.replace(example, guid=f"unlabelled-{number}", label=None)
+                if self.division.keys.isdisjoint(example_keys(self.task, example)):
+                    yield "unlabelled", dataclasses.replace(example, guid=f"unlabelled-{number}", label=None)
+                else:
+                    held_out += 1
+            if held_out:
+                _log.info("%s: %d texts are in the held-out dev set, and so are not trained on.", path, held_out)
             if not number:
                 raise InputError(f"{path}: holds no examples. Check --unlabelled_file.")
 

@@ -79,8 +79,17 @@ class OpenQaProcessor(Processor):
         return shared if split is Split.TRAIN else {**shared, "n_paragraphs": max(self._counts)}
 
     def read_examples(self, split: Split, inputs: TaskInputs) -> Iterator[OpenExample]:
-        for example in read_open_questions(question_file(split, inputs), split, inputs.reading.encoding):
-            example.sampling_seed = self._seed if split is Split.TRAIN else None
+        return read_open_questions(question_file(split, inputs), split, inputs.reading.encoding)
+
+    def find_file(self, split: Split, inputs: TaskInputs) -> Path | None:
+        return inputs.find_by_stem(split)
+
+    def has_own_rows(self, split: Split, inputs: TaskInputs) -> bool:
+        return self.find_file(split, inputs) is not None
+
+    def for_training(self, examples: Iterable[OpenExample]) -> Iterator[OpenExample]:
+        for example in examples:
+            example.sampling_seed = self._seed
             yield example
 
     def load_example(self, fields: Mapping[str, Any]) -> OpenExample:
@@ -142,7 +151,7 @@ class OpenQaProcessor(Processor):
         results = {}
         for place, count in enumerate(self._counts):
             scores = [
-                answer_scores(own["answers"][place], x.answers or [], is_unspaced(x.paragraphs[0]))
+                answer_scores(own["answers"][place], x.golds(), is_unspaced(x.paragraphs[0]))
                 for x, own in zip(examples, predictions, strict=True)
             ]
             for name, column in zip(self.metric_names(), zip(*scores, strict=True), strict=True):
@@ -165,7 +174,7 @@ class OpenQaProcessor(Processor):
             best = next(iter(prediction["nbest"]), None)
             number, share = (best["paragraph"], best["probability"]) if best else (0, 0.0)
             return Answered(
-                x.guid, self.report_sample(x), x.answers or [], x.paragraphs[number], x.spans[number], best, share
+                x.guid, self.report_sample(x), x.golds(), x.paragraphs[number], x.spans[number], best, share
             )
 
         return review_answers(list(map(answered, examples, predictions)), has_nulls=False)

@@ -44,6 +44,12 @@ class OpenExample:
     answers: list[str] | None
     sampling_seed: int | None = None
 
+    def golds(self) -> list[str]:
+        """A training row need not list its answers. Where it is held out, its candidates' texts stand for them."""
+        if self.answers is not None:
+            return self.answers
+        return [text[start:end] for text, own in zip(self.paragraphs, self.spans, strict=True) for start, end in own]
+
 
 def question_file(split: Split, inputs: TaskInputs) -> Path:
     return inputs.find_by_stem(split) or inputs.file(split, f"{split.title}.json")

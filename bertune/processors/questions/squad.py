@@ -7,13 +7,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from bertune import storage
 from bertune.data.data_ids import DataIDManager
 from bertune.errors import InputError
 from bertune.metrics.answers import answer_scores, best_null_threshold, is_unspaced
 from bertune.processors.base import Featurized, Head, Prediction, Window, WithRecords
-from bertune.processors.holdout import TrainFilesOptions
-from bertune.processors.inputs import Split, TaskInputs, TaskSetup
+from bertune.processors.inputs import Split, TaskInputs, TaskSetup, TrainFilesOptions
 from bertune.processors.questions.answer_spans import (
     Answer,
     ContextWindows,
@@ -22,7 +20,6 @@ from bertune.processors.questions.answer_spans import (
     query_length,
     shares,
 )
-from bertune.processors.questions.held_out_passages import passage_key, plan_holdout
 from bertune.processors.questions.question_files import SquadExample, question_file, read_squad
 from bertune.processors.registry import register
 from bertune.processors.requests import TEXT
@@ -52,6 +49,7 @@ class SquadOptions(QueryOptions, TrainFilesOptions):
     null_score_diff_threshold: float | None = setting(
         None, "Give no answer where that scores this much better than any span. Tuned on dev, or 0.", remembered=True
     )
+    tune_threshold: bool | None = setting(None, "Choose that threshold on dev, and save it. On in training.")
     score_padding: bool | None = setting(None, "Let padding compete, as run_squad.py does. On for its checkpoints.")
     verbose_logging: bool = setting(False, "Name each answer whose offset is repaired.")
 
@@ -70,8 +68,6 @@ class SquadProcessor(Processor):
         "unreachable": "answers lie whole in no window, and cannot be learned or found",
     }
 
-    _held_out: dict[str, Any] | None = None
-
     def prepare(self, setup: TaskSetup) -> None:
         self._settings = setup.settled(SquadOptions)
         self._query_length = query_length(setup.encoder, self._settings.max_query_length)
@@ -82,14 +78,14 @@ class SquadProcessor(Processor):
         if self._scores_padding and given is None:
             _log.info("Padding is scored too, as the original scored it. --noscore_padding is faster.")
         self._tuned_threshold = (setup.saved or {}).get("tuned_null_threshold", 0.0)
-        files = self._train_files(setup.inputs) if setup.is_training else []
-        self._held_out = plan_holdout(
-            setup, files, lambda: (x.context for _, x in self._read_files(files, Split.TRAIN, setup.inputs))
-        )
-        self._held_out_questions = 0
+        is_fixed, asked = self._settings.null_score_diff_threshold is not None, self._settings.tune_threshold
+        if asked and (is_fixed or not setup.is_evaluating):
+            raise InputError("--tune_threshold needs --do_eval, and a model with no --null_score_diff_threshold.")
+        self._tunes = not is_fixed and (setup.may_tune if asked is None else asked)
         self._has_nulls = bool(self._settings.version_2_with_negative)
         if self._settings.version_2_with_negative is None:
-            labelled = [Split.TRAIN] * setup.is_training + [Split.DEV] * setup.is_evaluating
+            has_dev = setup.is_evaluating and self.has_own_rows(Split.DEV, setup.inputs)
+            labelled = [Split.TRAIN] * setup.is_training + [Split.DEV] * has_dev
             rows = itertools.chain.from_iterable(self._read(split, setup.inputs) for split in labelled)
             self._has_nulls = setup.reads_files and any(not x.answers for _, x in rows)
         if setup.inputs.options.null_score_diff_threshold and not self._has_nulls:
@@ -100,41 +96,30 @@ class SquadProcessor(Processor):
 
     def notes(self) -> dict[str, Any]:
         found = {"max_query_length": self._query_length, "version_2_with_negative": self._has_nulls}
-        return {**found, "tuned_null_threshold": self._tuned_threshold, "held_out": self._held_out}
+        return {**found, "tuned_null_threshold": self._tuned_threshold}
 
     def record_settings(self, split: Split) -> dict[str, Any]:
         return {"max_query_length": self._query_length, "score_padding": self._scores_padding}
 
     def adopt(self, results: Mapping[str, float]) -> bool:
-        self._tuned_threshold = results.get("eval_null_threshold", self._tuned_threshold)
-        return "eval_null_threshold" in results
+        if is_tuned := self._tunes and self._has_nulls:
+            self._tuned_threshold = results["eval_null_threshold"]
+        return is_tuned
 
     def _read(self, split: Split, inputs: TaskInputs) -> Iterator[tuple[str, SquadExample]]:
-        plan = self._held_out
-        is_carved = plan is not None and split is Split.DEV and inputs.find_by_stem(split) is None
-        if plan and is_carved and inputs.find_by_stem(Split.TRAIN) is None:
-            files = [storage.local_path(name) for name in plan["train_files"]]
-        else:
-            files = self._train_files(inputs) if is_carved or split is Split.TRAIN else [question_file(split, inputs)]
-        skipped = 0
-        for place, example in self._read_files(files, split, inputs):
-            is_divided = plan is not None and (is_carved or split is Split.TRAIN)
-            if plan and is_divided and (passage_key(example.context, plan["seed"]) <= plan["last_key"]) != is_carved:
-                skipped += 1
-            else:
-                yield place, example
-        if split is Split.TRAIN:
-            self._held_out_questions = skipped
-
-    def _train_files(self, inputs: TaskInputs) -> list[Path]:
-        return [question_file(Split.TRAIN, inputs), *inputs.more_train_files()]
-
-    def _read_files(self, files: list[Path], split: Split, inputs: TaskInputs) -> Iterator[tuple[str, SquadExample]]:
-        for path in files:
+        more = inputs.more_train_files() if split is Split.TRAIN else []
+        for path in (question_file(split, inputs), *more):
             yield from read_squad(path, split, inputs.reading.encoding, bool(inputs.options.verbose_logging))
 
-    def left_out_of_training(self) -> Mapping[str, int]:
-        return {"are held out as the dev set": self._held_out_questions} if self._held_out else {}
+    def find_file(self, split: Split, inputs: TaskInputs) -> Path | None:
+        return inputs.find_by_stem(split)
+
+    def has_own_rows(self, split: Split, inputs: TaskInputs) -> bool:
+        return self.find_file(split, inputs) is not None
+
+    def group(self, example: SquadExample) -> str:
+        """The questions on a passage overlap."""
+        return example.context
 
     def read_examples(self, split: Split, inputs: TaskInputs) -> Iterator[SquadExample]:
         for place, example in self._read(split, inputs):
@@ -211,9 +196,12 @@ class SquadProcessor(Processor):
             return [a if own <= threshold else b for own, a, b in zip(odds, answered, silent, strict=True)]
 
         threshold, results = self._threshold(), {}
-        if self._settings.null_score_diff_threshold is None:
+        if self._tunes:
             threshold = best_null_threshold(odds, [a[1] - b[1] for a, b in zip(answered, silent, strict=True)])
-            results = {"eval_null_threshold": threshold, **_means("eval_untuned", at(0.0))}
+        if self._settings.null_score_diff_threshold is None:
+            results["eval_null_threshold"] = threshold
+            if self._tunes or threshold:
+                results |= _means("eval_untuned", at(0.0))
         for name, has_answer in (("eval_has_answer", True), ("eval_no_answer", False)):
             pairs = zip(at(threshold), examples, strict=True)
             results |= _means(name, [own for own, example in pairs if bool(example.answers) == has_answer])

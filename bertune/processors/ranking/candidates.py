@@ -8,7 +8,7 @@ import json
 import logging
 import random
 import sqlite3
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -182,6 +182,10 @@ def judged(candidates: list[RankExample], judgements: Judgements | None) -> list
                 passage["label"] = candidate.label
     candidates[0].judgements = grades
     return candidates
+
+
+def by_query(examples: Iterable[RankExample]) -> Iterator[list[RankExample]]:
+    return (list(candidates) for _, candidates in itertools.groupby(examples, key=lambda x: x.query_id))
 
 
 def for_training(

@@ -1,18 +1,15 @@
 """Which files and queries make up each split of a ranking task."""
 
 import logging
-import random
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from bertune import storage
 from bertune.data.data_ids import find_info, is_record_file
 from bertune.data.id_records import read_id_records
 from bertune.data.readers.trec_files import read_judgements
 from bertune.errors import InputError
-from bertune.processors.holdout import DEFAULT_DEV_FRACTION, HoldoutOptions
-from bertune.processors.inputs import Split, TaskInputs, TaskSetup
+from bertune.processors.inputs import MissingSplitError, Split, TaskInputs, TaskSetup
 from bertune.processors.ranking.bm25 import write_bm25_run
 from bertune.processors.ranking.candidates import (
     RankExample,
@@ -43,7 +40,7 @@ class JudgementOptions(Settings):
     qrels_file: Path | None = setting(None, "TREC judgements.")
 
 
-class RankFileOptions(JudgementOptions, HoldoutOptions):
+class RankFileOptions(JudgementOptions):
     """Ranking."""
 
     queries_file: Path | None = setting(
@@ -71,22 +68,24 @@ def holds_records(path: Path) -> bool:
 class RankInputs:
     """A split's own file holds its queries, or its padded records. Otherwise it has those of `--queries_file`.
 
-    Training and dev never share those. Where neither has a file, some are held out, and `held_out` is saved.
+    Training and dev never share those. Where neither has a file, the runner holds some out.
     """
 
     def __init__(self, setup: TaskSetup) -> None:
         self._inputs, self._encoder, self._encoding = setup.inputs, setup.encoder, setup.inputs.reading.encoding
-        self.held_out: dict[str, Any] | None = (setup.saved or {}).get("held_out")
+        self._bm25_runs: dict[str, Path] = {}
         options, self._depth = setup.inputs.options, setup.settled(RankFileOptions).bm25_depth
         if options.bm25_depth and find_file(setup.inputs, "run_file"):
             raise InputError("--bm25_depth makes a run, and there is a run file already. Leave one of them out.")
         if options.knowledge_docs_file and not options.knowledge_run_file:
             raise InputError("--knowledge_docs_file needs --knowledge_run_file. Add that, or leave it out.")
-        shares_queries = setup.is_training and not any(map(setup.inputs.find_by_stem, (Split.TRAIN, Split.DEV)))
-        if options.dev_fraction and setup.is_training and not shares_queries:
-            raise InputError("--dev_fraction divides --queries_file, and a split has its own file. Leave one out.")
-        if shares_queries and not self.held_out and (setup.is_evaluating or options.dev_fraction):
-            self._hold_out(options.dev_fraction or DEFAULT_DEV_FRACTION, setup.seed)
+
+    def has_own_rows(self, split: Split) -> bool:
+        if self._inputs.find_by_stem(split):
+            return True
+        has_shared = find_file(self._inputs, "queries_file") is not None
+        # Dev has those that a training file leaves over.
+        return has_shared and (split is not Split.DEV or self._inputs.find_by_stem(Split.TRAIN) is not None)
 
     def has_two_inputs(self) -> bool:
         given = (self._inputs.given_file(split) for split in Split)
@@ -94,10 +93,10 @@ class RankInputs:
         return bool(self._inputs.options.knowledge_run_file or (first and "input_ids2" in first.features))
 
     def read(
-        self, split: Split, inputs_per_record: int, needs_info: bool, needs_labels: bool
+        self, split: Split, own: Path | None, inputs_per_record: int, needs_info: bool, needs_labels: bool
     ) -> Iterator[list[RankExample]]:
-        """Each query's candidates."""
-        own, options = self._inputs.find_by_stem(split), self._inputs.options
+        """Each query's candidates. `own` is the split's own file."""
+        options = self._inputs.options
         if own and holds_records(own):
             qrels = find_file(self._inputs, "qrels_file")
             groups = from_records(own, self._encoder, inputs_per_record, needs_info)
@@ -116,13 +115,18 @@ class RankInputs:
         return (judged(candidates, judgements) for candidates in groups)
 
     def _bm25_run(self, queries: dict[str, str]) -> Path:
-        path = storage.temporary_name(scratch_folder() / "bm25.run")
-        write_bm25_run(path, queries, self._file("docs_file"), self._depth, self._encoding)
-        return path
+        """A split is read several times."""
+        name = storage.value_digest(queries)
+        if name not in self._bm25_runs:
+            path = storage.temporary_name(scratch_folder() / "bm25.run")
+            write_bm25_run(path, queries, self._file("docs_file"), self._depth, self._encoding)
+            self._bm25_runs[name] = path
+        return self._bm25_runs[name]
 
     def _file(self, flag: str) -> Path:
         if (path := find_file(self._inputs, flag)) is None:
-            raise InputError(f"Pass --{flag}, or a --data_dir that has {_NAMES[flag][0]}.")
+            problem = MissingSplitError if flag == "queries_file" else InputError
+            raise problem(f"Pass --{flag}, or a --data_dir that has {_NAMES[flag][0]}.")
         return path
 
     def _shared_queries(self, split: Split) -> dict[str, str]:
@@ -131,10 +135,7 @@ class RankInputs:
             return queries
         if other := self._inputs.find_by_stem(Split.DEV if split is Split.TRAIN else Split.TRAIN):
             return self._without_those_of(other, queries, split)
-        if not self.held_out or self.held_out["sha256"] != storage.value_digest(queries):
-            return queries
-        held_out = set(self.held_out["queries"])
-        return {name: text for name, text in queries.items() if (name in held_out) == (split is Split.DEV)}
+        return queries
 
     def _without_those_of(self, other: Path, queries: dict[str, str], split: Split) -> dict[str, str]:
         if holds_records(other):
@@ -144,17 +145,3 @@ class RankInputs:
         if shared := taken & queries.keys():
             _log.info("%d of the queries are in %s, and are left out of the %s set.", len(shared), other, split.title)
         return {name: text for name, text in queries.items() if name not in taken}
-
-    def _hold_out(self, fraction: float, seed: int) -> None:
-        path = self._file("queries_file")
-        queries = read_queries(path, self._encoding)
-        if len(queries) < 2:
-            raise InputError(f"{path}: has too few queries to spare some for a dev set. Pass --dev_file.")
-        count = min(max(round(fraction * len(queries)), 1), len(queries) - 1)
-        self.held_out = {
-            "sha256": storage.value_digest(queries),
-            "queries": random.Random(seed).sample(sorted(queries), count),
-        }
-        _log.info(
-            "There is no dev file, so %d of the %d queries are held out as one (seed %d).", count, len(queries), seed
-        )

@@ -14,7 +14,7 @@ from bertune.processors.base import Decoded, Featurized, Head, Prediction, Windo
 from bertune.processors.inputs import Split, TaskInputs, TaskSetup
 from bertune.processors.questions.answer_spans import QueryOptions, query_length
 from bertune.processors.ranking import passage_scores, query_reviews
-from bertune.processors.ranking.candidates import RankExample, for_training
+from bertune.processors.ranking.candidates import RankExample, by_query, for_training
 from bertune.processors.ranking.passage_outputs import write_passage_outputs
 from bertune.processors.ranking.passage_selection import SELECTIONS, Selection
 from bertune.processors.ranking.passages import PassageCutter
@@ -85,7 +85,7 @@ class RankProcessor(Processor):
         return {"head": "ranking", "logits": self._logits, "joins_inputs": self._joins_inputs}
 
     def notes(self) -> dict[str, Any]:
-        return {"max_query_length": self._query_length, "held_out": self._inputs.held_out}
+        return {"max_query_length": self._query_length}
 
     def record_settings(self, split: Split) -> dict[str, Any]:
         sampling = {"loss_type": self._settings.loss_type, "num_negatives": self._settings.num_negatives}
@@ -94,15 +94,31 @@ class RankProcessor(Processor):
     def inputs_per_record(self, split: Split) -> int:
         return 1 + (self._joins_inputs or (self._is_pairwise and split is Split.TRAIN))
 
+    @property
+    def _negatives(self) -> int | None:
+        return self._settings.num_negatives or (_PAIRWISE_NEGATIVES if self._is_pairwise else None)
+
     def read_examples(self, split: Split, inputs: TaskInputs) -> Iterator[RankExample]:
-        negatives = self._settings.num_negatives or (_PAIRWISE_NEGATIVES if self._is_pairwise else None)
         needs_labels = split is not Split.TEST or bool(self._settings.select_passages)
-        needs_info, left_out = split is not Split.TRAIN or negatives is not None, collections.Counter[str]()
-        for candidates in self._inputs.read(split, 1 + self._joins_inputs, needs_info, needs_labels):
-            if split is Split.TRAIN:
-                candidates = for_training(candidates, negatives, self._is_pairwise, self._seed, left_out)
+        needs_info = split is not Split.TRAIN or self._negatives is not None
+        own = self.find_file(split, inputs)
+        for candidates in self._inputs.read(split, own, 1 + self._joins_inputs, needs_info, needs_labels):
             yield from candidates
-        self._left_out = +left_out if split is Split.TRAIN else self._left_out
+
+    def find_file(self, split: Split, inputs: TaskInputs) -> Path | None:
+        return inputs.find_by_stem(split)
+
+    def has_own_rows(self, split: Split, inputs: TaskInputs) -> bool:
+        return self._inputs.has_own_rows(split)
+
+    def group(self, example: RankExample) -> str:
+        return example.query or example.query_id
+
+    def for_training(self, examples: Iterable[RankExample]) -> Iterator[RankExample]:
+        left_out = collections.Counter[str]()
+        for candidates in by_query(examples):
+            yield from for_training(candidates, self._negatives, self._is_pairwise, self._seed, left_out)
+        self._left_out = +left_out
         for reason, count in (+left_out).items():
             _log.info("Training leaves out %s candidates %s.", f"{count:,}", reason)
 

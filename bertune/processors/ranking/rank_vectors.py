@@ -84,6 +84,9 @@ class RankVectorsProcessor(Processor):
         }
         return StackedExample(f"{query_id} {doc_id}", query_id, doc_id, label_of(record), **features)  # type: ignore[arg-type]
 
+    def group(self, example: StackedExample) -> str:
+        return example.query_id
+
     def load_example(self, fields: Mapping[str, Any]) -> StackedExample:
         return StackedExample(**fields)
 

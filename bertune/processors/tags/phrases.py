@@ -14,8 +14,7 @@ import numpy.typing as npt
 from bertune.errors import InputError, excerpt
 from bertune.metrics.classification import example_scores
 from bertune.processors.base import Featurized, Head, Prediction, Window
-from bertune.processors.holdout import TrainFilesOptions
-from bertune.processors.inputs import Split
+from bertune.processors.inputs import Split, TrainFilesOptions
 from bertune.processors.labels import LabelSet
 from bertune.processors.own_data import UNSEEN_REMEDY, LabelListOptions, Placed
 from bertune.processors.registry import register
@@ -87,6 +86,9 @@ class _PhraseProcessor(ModularizedProcessor):
 
     def check(self, example: PhraseExample, place: str, split: Split) -> PhraseExample:
         return example
+
+    def group(self, example: PhraseExample) -> str:
+        return example.text
 
     def stratum(self, example: PhraseExample) -> Hashable:
         return example.cue or min((tag for _, _, tag in example.phrases or ()), default="")

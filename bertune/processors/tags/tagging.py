@@ -59,6 +59,7 @@ class TaggingProcessor(TaggedFileProcessor):
     Options = TaggingOptions
     options = READING_OPTIONS | COLUMN_OPTIONS
     always_windows = True
+    takes_recipe = True
     # Real dev sets, ATIS for one, have slots and intents that training lacks.
     allows_unseen_labels = True
     _tag_names: list[str] | None = None
@@ -137,6 +138,9 @@ class TaggingProcessor(TaggedFileProcessor):
             "splits_cjk": self.splits_cjk,
             "has_bare_types": self._has_bare_types,
         }
+
+    def group(self, example: TaggedExample) -> str:
+        return example.text
 
     def stratum(self, example: TaggedExample) -> Hashable:
         return example.label or min((entity.type for entity in find_entities(example.tags or ())), default="")
@@ -246,6 +250,7 @@ class JointProcessor(TaggingProcessor):
         intent_column: str | None = setting(None, "The intent's column. The tags are in label_column.")
 
     has_intents = True
+    takes_recipe = True
 
     def learn(self, examples: Iterator[Placed]) -> None:
         counts: collections.Counter[str] = collections.Counter()
@@ -256,7 +261,8 @@ class JointProcessor(TaggingProcessor):
                 yield place, example
 
         super().learn(counted())
-        self._intents = LabelSet.learned(counts, self.unseen_labels_allowed())
+        with_inherited = dict.fromkeys(self.inherited("labels", counts), 0) | counts
+        self._intents = LabelSet.learned(with_inherited, self.unseen_labels_allowed())
         self._weights = self._intents.weights(self.setup.inputs.options.class_weights, counts)
 
     def restore(self, saved: Mapping[str, Any]) -> None:

@@ -11,8 +11,7 @@ from typing import Any
 
 from bertune.data.readers.rows import as_list
 from bertune.errors import InputError, excerpt, listing
-from bertune.processors.holdout import TrainFilesOptions
-from bertune.processors.inputs import COLUMN_OPTIONS, READING_OPTIONS, Split
+from bertune.processors.inputs import COLUMN_OPTIONS, READING_OPTIONS, Split, TrainFilesOptions
 from bertune.processors.labels import tidy_label
 from bertune.processors.own_data import LearningOptions, Placed
 from bertune.processors.registry import register
@@ -26,6 +25,8 @@ _TABLE_OPTIONS = READING_OPTIONS | COLUMN_OPTIONS
 _SEPARATORS = (",", ";", "|")
 # Whether a file's labels are lists of 0 and 1 is told from this many rows.
 _FIRST_ROWS = 1000
+# In deviations, and as their ratio.
+_SAME_SCALE = 4
 
 _log = logging.getLogger(__name__)
 
@@ -49,6 +50,7 @@ class ClassifyProcessor(UserFileProcessor, SingleLabelProcessor):
         skip_labels: str | None = setting(None, "Leave out the rows with these labels, such as -1,-.", remembered=True)
 
     options = _TABLE_OPTIONS
+    takes_recipe = True
 
     def is_label(self, cell: str) -> bool:
         return self._labels is not None and self._labels.find(cell) is not None
@@ -80,6 +82,7 @@ class MultilabelFileProcessor(UserFileProcessor, MultiLabelProcessor):
         label_separator: str | None = setting(None, "What separates the labels in a cell: a character, space or tab.")
 
     options = _TABLE_OPTIONS
+    takes_recipe = True
     _separator: str | None = None
 
     def restore(self, saved: Mapping[str, Any]) -> None:
@@ -139,6 +142,7 @@ class RegressProcessor(UserFileProcessor, RegressionProcessor):
         """regress."""
 
     options = _TABLE_OPTIONS
+    takes_recipe = True
 
     def read_file(self, path: Path, split: Split) -> Iterator[Placed]:
         for place, example in self.read_sentences(path, split):
@@ -154,6 +158,14 @@ class RegressProcessor(UserFileProcessor, RegressionProcessor):
             mean += step / count
             squares += step * (example.label - mean)
         self.offset, self.scale = mean, math.sqrt(squares / max(count, 1)) or 1.0
+        # The head of a model to start from answers on that model's scale.
+        earlier = self.setup.saved or self.setup.parent or {}
+        if "scale" in earlier and (self.setup.saved or self._is_on_scale(earlier["offset"], earlier["scale"])):
+            self.restore(earlier)
+
+    def _is_on_scale(self, offset: float, scale: float) -> bool:
+        """Numbers that lie far from a model's own are another quantity, and get a new head."""
+        return abs(self.offset - offset) <= _SAME_SCALE * scale and 1 / _SAME_SCALE <= self.scale / scale <= _SAME_SCALE
 
     def restore(self, saved: Mapping[str, Any]) -> None:
         self.offset, self.scale = saved["offset"], saved["scale"]

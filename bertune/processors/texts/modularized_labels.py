@@ -92,7 +92,7 @@ class MultiTagProcessor(_SeveralTags):
 
 @register("intent")
 class IntentProcessor(_SeveralTags):
-    """The intents of a text, given a second one. The threshold is tuned whenever the dev set is scored."""
+    """The intents of a text, given a second one. The threshold is tuned on dev in training."""
 
     file_name = "{}"
     label_list_name = "intent_set"

@@ -1,6 +1,5 @@
 """Any number of labels for a text, chosen by thresholds that can be tuned on dev."""
 
-import logging
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -27,15 +26,13 @@ DEFAULT_THRESHOLD = 0.5
 
 Marks = npt.NDArray[np.bool_]  # [examples, labels]
 
-_log = logging.getLogger(__name__)
-
 
 class ThresholdOptions(LearningOptions):
     """Several labels for a text."""
 
     threshold: float = setting(DEFAULT_THRESHOLD, "The probability at which a label is chosen.", 0, 1)
     tune_threshold: bool | None = setting(
-        None, "Choose the threshold on dev, and save it for prediction. On for intent."
+        None, "Choose the threshold on dev, and save it for prediction. On in training intent."
     )
     per_label_thresholds: bool = setting(False, "Tune a threshold for each label.")
 
@@ -66,9 +63,11 @@ class MultiLabelProcessor(OwnDataProcessor, SentenceProcessor):
             raise InputError("--threshold sets what --tune_threshold would find. Leave one of them out.")
         if asked and not setup.is_evaluating and (setup.is_training or not self._thresholds):
             raise InputError("Thresholds are tuned on the dev set. Add --do_eval.")
-        self._tunes = asked or (self.tunes_by_default and options.tune_threshold is None and options.threshold is None)
-        if self._tunes and setup.is_evaluating and setup.inputs.dev_file == (setup.inputs.predict_from_file or ""):
-            _log.warning("The threshold is tuned on the file being predicted, so those predictions flatter the model.")
+        is_left_open = options.tune_threshold is None and options.threshold is None
+        self._tunes = asked or (self.tunes_by_default and is_left_open and setup.may_tune)
+        self._was_tuned = (setup.saved or {}).get("thresholds_are_tuned", False) and options.threshold is None
+        if setup.saved and setup.is_training and len(setup.saved.get("thresholds", ())) == len(self._labels):
+            self._thresholds = list(setup.saved["thresholds"])
         if options.threshold is not None or not self._thresholds:
             self._thresholds = [setup.settled(ThresholdOptions).threshold] * len(self._labels)
 
@@ -102,6 +101,7 @@ class MultiLabelProcessor(OwnDataProcessor, SentenceProcessor):
             "class_weights": self._weights,
             "always_answers": self._always_answers,
             "thresholds": self._thresholds,
+            "thresholds_are_tuned": self._was_tuned,
         }
 
     def stratum(self, example: InputExample) -> Hashable:
@@ -152,9 +152,10 @@ class MultiLabelProcessor(OwnDataProcessor, SentenceProcessor):
         probabilities = probability_matrix(predictions)
         targets, thresholds = [example.label for example in examples], self._thresholds
         extras: dict[str, float] = {}
-        if self._tunes:
+        if self._tunes or self._was_tuned:
             untuned = self._names(self._choose(probabilities, DEFAULT_THRESHOLD))
             extras["eval_untuned_micro_f1"] = metrics.label_scores(targets, untuned)["micro_f1"]
+        if self._tunes:
             thresholds = self._tune(np.array([self.target(target) for target in targets], bool), probabilities)
         if len(set(thresholds)) == 1:
             extras["threshold"] = thresholds[0]
@@ -169,6 +170,7 @@ class MultiLabelProcessor(OwnDataProcessor, SentenceProcessor):
 
     def adopt(self, results: Mapping[str, float]) -> bool:
         if self._tunes:
+            self._was_tuned = True
             self._thresholds = [
                 results.get(f"threshold/{name}", results.get("threshold", 0)) for name in self._labels.names
             ]

@@ -5,7 +5,7 @@ import functools
 import logging
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -107,6 +107,10 @@ class SentenceProcessor(Processor):
         labels = [] if label is None else list(map(str, label if isinstance(label, list) else [label]))
         return Sample(texts, labels, None if label is None else ", ".join(labels))
 
+    def group(self, example: InputExample) -> str | None:
+        """The original's records keep no text."""
+        return str(example.input_ids) if isinstance(example, TokenizedExample) else None
+
     def load_example(self, fields: Mapping[str, Any]) -> InputExample:
         return (TokenizedExample if "input_ids" in fields else InputExample)(**fields)
 
@@ -178,6 +182,9 @@ class ClassificationProcessor(OneAnswerProcessor):
 
     def describe(self) -> dict[str, Any]:
         return {"head": "classification", "labels": self.label_set.names}
+
+    def stratum(self, example: InputExample) -> Hashable:
+        return example.label
 
     def create_head(self) -> Head:
         from bertune.modeling import ClassificationHead

@@ -1,7 +1,7 @@
 """One label for a text, from labels that are learned or listed."""
 
 import functools
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -45,9 +45,6 @@ class SingleLabelProcessor(OwnDataProcessor, ClassificationProcessor):
 
     def target(self, label: str | None) -> int:
         return 0 if label is None else self.label_set.index(label)
-
-    def stratum(self, example: InputExample) -> Hashable:
-        return example.label
 
     def check(self, example: InputExample, place: str, split: Split) -> InputExample:
         if example.label is not None:

@@ -53,6 +53,7 @@ function shownRow(row) {
   const item = element("li", "", ...row.texts.map(shownText), facts);
   const faults = row.faults.map(([kind, label]) => element("span", `chip ${kind === "missed" ? "gold" : "answer"}`, element("b", "", kind), ` ${label}`));
   if (faults.length) item.append(element("p", "faults", ...faults));
+  if (row.truncated) item.append(element("p", "faint truncated", "Truncated: the model read only part of this text."));
   if (row.explanation?.words.length) {
     const { label, words } = row.explanation;
     const lead = label === null ? "Moved by" : `${words[0].weight > 0 ? "Towards" : "Away from"} ${label}:`;
