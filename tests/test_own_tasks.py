@@ -22,7 +22,7 @@ def own(job, tmp_path):
 
 
 def test_predicting_needs_only_the_folder_and_a_file(bertune, job, tmp_path):
-    rows = [f"{['spam', 'ham'][label]};{text}" for text, label in support.sentences(60, 1)]
+    rows = [f"{['spam', 'ham'][label]};{text}" for text, label in dict(support.sentences(80, 1)).items()][:60]
     train = write_lines(tmp_path / "mail.csv", ["kind;said", *rows])
     job |= {"task_name": "classify", "data_dir": None, "num_train_steps": 100}
     messages = bertune("--do_train", "--do_eval", **job, train_file=train, text_column="said", label_column="kind")
@@ -36,7 +36,7 @@ def test_predicting_needs_only_the_folder_and_a_file(bertune, job, tmp_path):
     results = read_json(folder / "eval_results.json")
     bertune("--do_eval", output_dir=folder)
     assert read_json(folder / "eval_results.json") == results
-    write_lines(train, ["kind;said", *rows[::-1]])
+    write_lines(train, ["kind;said", *rows[1:]])
     assert "not the file that the dev set was taken from" in bertune("--do_eval", output_dir=folder, status=2)
 
 

@@ -277,6 +277,6 @@ def test_windows_without_an_answer_are_sampled_and_spare_spans_counted(tmp_path)
     row = {"id": 1, "question": "film", "context": [["good"] * 3, *[["bad"]] * 5], "answers": [marks, *[[]] * 5]}
     path = support.write_lines(tmp_path / "train.jsonl", [json.dumps(row)])
     processor = support.prepared("openqa", train_file=path, max_n_answers=2)
-    (featurized,) = processor.featurize(read(path, task="openqa"), support.encoder())
+    (featurized,) = processor.featurize(list(processor.for_training(read(path, task="openqa"))), support.encoder())
     assert [list(record["start_positions"]) for record in featurized.records] == [[3, 4], [0, 0]]
     assert featurized.counts == {"unsampled": 4, "extra_spans": 1}

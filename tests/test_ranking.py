@@ -66,7 +66,8 @@ def test_every_candidate_is_ranked_once_and_training_drops_duplicates_aloud(tmp_
         *(("1 b", 0), ("1 a", 2), ("1 c", 0), ("1 d", 0), ("1 e", 0), ("2 a", 0))
     ]
     with caplog.at_level("INFO", "bertune"):
-        assert [x.doc_id for x in read(tmp_path, Split.TRAIN)] == list("abde")
+        candidates = read(tmp_path, Split.TRAIN)
+        assert [x.doc_id for x in support.prepared("rank").for_training(candidates)] == list("abde")
     for words in (
         "1 lines list a query's document again",
         "1 candidates that repeat",
@@ -274,8 +275,10 @@ def test_a_model_of_two_inputs_learns_from_knowledge_and_reads_its_padded_record
 def test_with_one_file_of_queries_some_are_held_out_for_good(bertune, ranker):
     data, folder = ranker.pop("data_dir"), ranker["output_dir"]
     files = {f"{name.split('.')[0]}_file": data / name for name in ("docs.tsv", "qrels.txt", "run.txt")}
-    files["queries_file"] = data / "train.tsv"
-    assert "2 of the 8 queries are held out" in bertune("--do_train", "--do_eval", **ranker, **files, dev_fraction=0.25)
+    files["queries_file"] = support.write_lines(data / "all.tsv", [f"train-q{n}\tthe film {n}" for n in range(8)])
+    assert "16 of the 64 training examples are held out" in bertune(
+        "--do_train", "--do_eval", **ranker, **files, dev_fraction=0.25
+    )
     results = support.read_json(folder / "eval_results.json")
     bertune("--do_eval", output_dir=folder, **files)
     assert support.read_json(folder / "eval_results.json") == pytest.approx(results)

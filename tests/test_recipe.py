@@ -91,7 +91,7 @@ def test_options_that_a_task_cannot_honour_are_refused(bertune, own):
     assert "Leave out that or" in bertune(
         "--do_train", "--sliding_windows", **own("regress"), pooled_windows=2, status=2
     )
-    assert "--num_folds is for" in bertune("--do_train", **own("rte"), num_folds=2, status=2)
+    assert "A fold is the dev set" in bertune("--do_train", **own("rte"), num_folds=2, status=2)
 
 
 @given(st.integers(0, 400), st.integers(0, 20), st.sampled_from(["head", "tail", "both"]), st.integers(2, 5))
@@ -175,16 +175,18 @@ def test_folds_answer_every_row_once_from_a_model_that_did_not_see_it(bertune, o
 def test_a_search_resumes_keeps_given_flags_and_ends_in_the_best_run(bertune, own, monkeypatch):
     from bertune.pipeline.commands import tune
 
-    flags = own("classify", learning_rate=None, num_train_steps=8, head_init="random", command="tune")
+    flags = own("classify", learning_rate=None, num_train_steps=8, head_init="random", recipe=None, command="tune")
     folder = flags["output_dir"]
     # The first trial always finishes.
     bertune(**flags, time_budget=0.001)
     with monkeypatch.context() as patch:
         patch.setattr(tune._Watcher, "evaluated", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
-        bertune(**flags, max_trials=3, status=1)
-    assert "Resuming from" in bertune("--do_predict", **flags, max_trials=3)
+        bertune(**flags, max_trials=2, status=1)
+    sheet = folder.parent / "answers.csv"
+    assert "Resuming from" in bertune("--do_predict", **flags, max_trials=2, predictions_file=sheet)
+    assert len(sheet.read_text().splitlines()) == 1 + 7
     search = read_json(folder / "tune.json")
-    assert [trial["outcome"] for trial in search["trials"]] == ["finished", "interrupted", "finished"]
+    assert [(trial["number"], trial["outcome"]) for trial in search["trials"]] == [(1, "finished"), (2, "finished")]
     assert not {"train_batch_size", "head_init"} & search["trials"][0]["settings"].keys()
     best = search["trials"][search["best"] - 1]
     assert read_json(folder / "best/eval_results.json")["eval_accuracy"] == pytest.approx(best["score"])

@@ -33,7 +33,7 @@ def test_a_run_learns_and_writes_every_file(bertune, job):
     ).tolist()
 
     run = support.read_json(folder / "run.json")
-    assert (run["format_version"], run["labels"], run["settings"]["do_lower_case"]) == (1, ["0", "1"], True)
+    assert (run["format_version"], run["labels"], run["settings"]["do_lower_case"]) == (2, ["0", "1"], True)
     assert run["inputs"]["train"]["examples"] == 44
     assert "tensorflow" in run["versions"]
     assert scalar_steps(folder, "loss") == [1, 11, 21, 31, 41, 51]

@@ -64,7 +64,10 @@ def test_a_stored_head_answers_and_resumes_as_at_its_release(bertune, tmp_path, 
     # A later release may add metrics.
     support.assert_close({name: results[name] for name in release["eval_results"]}, release["eval_results"])
     for name, predictions in release["predictions"].items():
-        support.assert_close(support.read_json_lines(run / name), predictions)
+        unmarked = [
+            {key: x for key, x in own.items() if key != "truncated"} for own in support.read_json_lines(run / name)
+        ]
+        support.assert_close(unmarked, predictions)
 
     # The first loss depends on the batch and the dropout masks, and the later ones on the optimizer's state too.
     bertune("--do_train", output_dir=run, **release["data_flags"], **release["training_flags"])
@@ -82,8 +85,8 @@ def test_a_stored_run_keeps_its_held_out_rows_and_its_settings(bertune, tmp_path
     bertune("--do_eval", output_dir=run, **release["data_flags"])
     assert support.read_json(run / "run.json")["inputs"]["dev"]["sha256"] == release["first_dev_sha256"]
     results = support.read_json(run / "eval_results.json")
-    # Their thresholds were tuned on the last checkpoint, and the release tuned them again on this one.
-    names = ["eval_loss", "num_examples"] if name in ("squad",) else release["eval_results"]
+    # The release chose this task's threshold anew whenever it scored.
+    names = ["eval_loss", "num_examples"] if name == "squad" else release["eval_results"]
     support.assert_close(*({name: own[name] for name in names} for own in (results, release["eval_results"])))
 
     bertune("--do_train", "--do_eval", output_dir=run, **release["training_flags"])

@@ -129,8 +129,10 @@ def prepare(
     settings, model, tasks, own_run = task.settings, task.model, task.tasks, task.model.origin.own_run
     if settings.do_train and not own_run:
         _refuse_unknown_checkpoint(settings, tasks)
+    copies = _model_files_to_write(task) if settings.do_train and owns_output else {}
+    names = [*_written_names(task), *copies]
     if owns_output:
-        run_folder.check_names(settings.output_dir, _written_names(task), settings.input_paths())
+        run_folder.check_names(settings.output_dir, names, settings.input_paths())
     settings = _with_precision(settings, own_run, hardware or Hardware())
     best_metric = _best_metric(settings, tasks)
     cache = cache_folder(settings) if owns_output else scratch_folder() / "records"
@@ -157,8 +159,7 @@ def prepare(
         _refuse_fewer_steps(own_run, num_train_steps)
     if not owns_output:
         return prepared
-    copies = _model_files_to_write(task) if settings.do_train else {}
-    run_folder.claim(settings.output_dir, [*_written_names(task), *copies])
+    run_folder.claim(settings.output_dir, names)
     for name, source in copies.items():
         storage.copy_file(source, settings.output_dir / name)
     if settings.do_train:

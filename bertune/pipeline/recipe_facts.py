@@ -125,5 +125,6 @@ def _facts(task: ReadyTask, hardware: Hardware) -> Facts:
         has_trained_head=bool(loading.get("load_head") or loading.get("head_of")),
         has_dropout=config.hidden_dropout_prob > 0,
         shares_layers=len(set(task.model.backbone.weights_of_layers(config))) < config.num_hidden_layers,
+        inherited_length=task.model.encoder.longest_record if origin.parent_run else 0,
         may_choose_on_dev=settings.inputs.options.dev_fold is None,
     )

@@ -4,7 +4,7 @@ import dataclasses
 import enum
 import re
 import types
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -136,6 +136,7 @@ class TaskSetup:
     `reads_files` is false when the records are ready in `--records_dir`. `is_original` means that the weights are a TF1
     checkpoint that bertune did not train. `parent` is as `saved`, of the trained model that training starts from.
     `may_tune` lets the task choose a threshold on dev unasked: only training may change a model's answers.
+    `published` reads what a model of sentence-transformers does to a text before it is tokenized.
     """
 
     inputs: TaskInputs
@@ -150,6 +151,7 @@ class TaskSetup:
     eval_batch_size: int = 8
     parent: Mapping[str, Any] | None = None
     may_tune: bool = False
+    published: Callable[[], Mapping[str, Any]] = dict
 
     def chosen(self, defaults: Mapping[str, Any]) -> dict[str, Any]:
         """As `settled`, for a task that names its options in `options` and keeps their defaults in a dict."""

@@ -10,6 +10,9 @@ import numpy as np
 from bertune import storage
 from bertune.errors import listing
 from bertune.processors.lineage import SeenTexts, text_key
+from bertune.processors.registry import are_one_task
+from bertune.processors.text_encoder import LENGTH_SETTINGS
+from bertune.runs.run_settings import RunSettings
 from bertune.runs.saved_run import SavedRun
 
 # Heads that are one row of weights for each label.
@@ -36,6 +39,17 @@ def tell_of_changed_labels(parent: Mapping[str, Any], task: Mapping[str, Any]) -
         _log.info("The head keeps what it has learned of %d labels. Added: %s.", len(now) - len(added), listing(added))
     if dropped := [label for label in before if label not in now]:
         _log.warning("The model loses the labels %s. To keep them, list them in --labels_file.", listing(dropped))
+
+
+def inherited_lengths(parent: SavedRun, settings: RunSettings, default_length: int) -> dict[str, Any]:
+    """A run of the parent's own task reads texts as that did. One of another task reads at least as much of them."""
+    flags = parent.settings
+    if not are_one_task(flags["task_name"], settings.task_name or ""):
+        return {"max_seq_length": flags["max_seq_length"]} if flags["max_seq_length"] > default_length else {}
+    # Windows that suit one length, or one way of reading, need not suit another.
+    if any(getattr(settings.model, name) is not None for name in LENGTH_SETTINGS):
+        return {"max_seq_length": flags["max_seq_length"]}
+    return {name: flags[name] for name in LENGTH_SETTINGS}
 
 
 def seen_texts(run: SavedRun) -> SeenTexts:

@@ -48,6 +48,8 @@ class Facts:
     may_choose_on_dev: bool = True
     has_dropout: bool = True
     shares_layers: bool = False
+    # The tokens that the model to start from was trained to read, over all its windows.
+    inherited_length: int = 0
 
     @property
     def rows_a_label(self) -> float:
@@ -98,6 +100,8 @@ def _length(facts: Facts, values: Mapping[str, Any]) -> Iterator[Choice]:
     if facts.kind not in ("text", "pair") or values.keys() & {"max_seq_length", "sliding_windows", "pooled_windows"}:
         return
     needed, limit = sorted(facts.lengths)[int(0.98 * len(facts.lengths))], min(facts.positions, _LONGEST_WINDOW)
+    if facts.inherited_length >= min(needed, limit + 1):
+        return
     length = min(max(needed + -needed % 64, DEFAULT_MAX_SEQ_LENGTH), limit)
     yield Choice("max_seq_length", length, f"98% of the examples have at most {needed:,} tokens.")
     if needed > limit and not values.keys() & {"truncation", "write_padded_records"}:
@@ -106,7 +110,7 @@ def _length(facts: Facts, values: Mapping[str, Any]) -> Iterator[Choice]:
 
 
 def _batch(facts: Facts, values: Mapping[str, Any]) -> Iterator[Choice]:
-    longest = values.get("max_seq_length", _LONGEST_WINDOW) * values.get("pooled_windows", 1)
+    longest = values.get("max_seq_length", facts.inherited_length or _LONGEST_WINDOW) * values.get("pooled_windows", 1)
     tokens = statistics.fmean(min(length, longest) for length in facts.lengths)
     size, reason = (32, "It suits most data.") if facts.rows > 600 else (16, "Few rows need more steps.")
     while size > 2 and size * tokens > 4096 * facts.shares * (1 if facts.device == "CPU" else 2):

@@ -1,6 +1,7 @@
 """Settles a run's model and task, and what was not given of its settings."""
 
 import dataclasses
+import functools
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -28,6 +29,8 @@ from bertune.runs.shards import Shards
 
 # Adapters start at nothing, and need about ten times the usual rate.
 _LORA_LEARNING_RATE = 2.5e-4
+# A default length is lowered to the model's positions.
+_ALL_POSITIONS = 2**31
 
 _log = logging.getLogger(__name__)
 
@@ -94,8 +97,9 @@ def _set_up(settings: RunSettings, origin: Origin) -> ReadyTask:
     # Flags that are left out come from whatever last set the task up: the records when training, else the model.
     earlier = (shards or trained_by) if settings.do_train else (trained_by or shards)
     task_name, tasks = _create_task(settings, earlier, origin)
-    lengths_from = shards or (None if settings.do_train else origin.own_run or origin.parent_run)
     length = max(member.task.default_length for member in tasks.members)
+    if origin.published and not settings.do_train:
+        length = sentence_models.tokenizer_length(origin.pretrained) or _ALL_POSITIONS
     if isinstance(tasks.members[0].task, embed.EmbeddingProcessor) and tasks.members[0].name is None:
         settings, length = _as_sentence_model(settings, origin, length)
         if not origin.own_run and trained_by and trained_by.task.get("head") != embed.HEAD_NAME:
@@ -106,9 +110,11 @@ def _set_up(settings: RunSettings, origin: Origin) -> ReadyTask:
     # The other tasks of a mixture with lm were trained on its model, and may be used without it.
     family = BACKBONES.get(trained_by.content["model"].get("backbone")) if trained_by else None
     is_left_to_right = any(x.task.is_left_to_right for x in tasks.members) or bool(family and family.is_left_to_right)
-    model = find_model(
-        settings.model, origin, lengths_from.settings if lengths_from else None, length, is_left_to_right
-    )
+    lengths_from = shards or trained_by or (None if settings.do_train else origin.parent_run)
+    lengths = lengths_from.settings if lengths_from else None
+    if lengths is None and origin.parent_run:
+        lengths = parent_run.inherited_lengths(origin.parent_run, settings, length)
+    model = find_model(settings.model, origin, lengths, length, is_left_to_right)
     _refuse_misplaced_layers(settings, model)
     _refuse_unused_options(settings, task_name, tasks, model.encoder)
     settings = _resolved(dataclasses.replace(settings, task_name=task_name), model, tasks)
@@ -204,6 +210,7 @@ def _task_setup(settings: RunSettings, model: ModelSource, earlier: SavedRun | S
         reads_files=reads_files,
         eval_batch_size=settings.batches.eval_batch_size,
         parent=parent,
+        published=functools.partial(sentence_models.text_settings, origin.pretrained),
         # A fold's score stands for that of new rows.
         may_tune=settings.do_train and not inputs.options.dev_fold,
         is_original=not (settings.do_train or origin.own_run or origin.parent_run or is_published),

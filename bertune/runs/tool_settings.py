@@ -8,6 +8,7 @@ from bertune import storage
 from bertune.data.readers.documents import BREAKS
 from bertune.data.readers.read_options import ColumnChoice, ReadOptions
 from bertune.errors import InputError
+from bertune.processors.embeddings.embed import EmbeddingProcessor
 from bertune.processors.language.masked_lm import MaskingOptions
 from bertune.processors.language.token_masking import DEFAULT_MAX_PREDICTIONS
 from bertune.runs.run_settings import (
@@ -246,6 +247,7 @@ class EmbedSettings(Settings):
     max_seq_length: int | None = ModelSettings.like("max_seq_length", help="The most tokens read of a text.")
     pooling: str | None = ModelSettings.like("pooling", shown_default="mean")
     normalize_vectors: bool | None = setting(None, "Scale each vector to length 1. The model's choice unless given.")
+    prompt_name: str | None = EmbeddingProcessor.Options.like("prompt_name")
     batch_size: int = setting(64, "The most texts in a batch.", 1, MAX_BATCH_SIZE)
     text_column: str | None = ColumnChoice.like("text_column")
     id_column: str | None = ColumnChoice.like("id_column")

@@ -10,6 +10,7 @@ import numpy as np
 
 from bertune.backbones import TransformersHead
 from bertune.backbones.backbone import BARE_KIND
+from bertune.errors import InputError, excerpt, listing
 from bertune.metrics import resampling
 from bertune.metrics.tallies import Tallies
 from bertune.processors.base import Featurized, Head, Prediction, Window
@@ -18,12 +19,19 @@ from bertune.processors.embeddings.pair_files import EmbeddingExample, read_pair
 from bertune.processors.inputs import COLUMN_OPTIONS, READING_OPTIONS, Split, TaskInputs, TaskSetup, TrainFilesOptions
 from bertune.processors.own_data import OwnDataProcessor, Placed
 from bertune.processors.registry import register
-from bertune.processors.requests import TEXT
+from bertune.processors.requests import OPTIONAL_TEXT, TEXT
 from bertune.processors.text_encoder import TextEncoder, joined_inputs
 from bertune.reports.review import Review, Sample
 from bertune.settings import setting
 
 HEAD_NAME = "embedding"
+
+
+@dataclasses.dataclass
+class PromptedText(EmbeddingExample):
+    """An input that names its own prompt."""
+
+    prompt_name: str | None = None
 
 
 @register("embed")
@@ -34,6 +42,9 @@ class EmbeddingProcessor(OwnDataProcessor):
         """embed."""
 
         negative_column: str | None = setting(None, "The column of a text that does not belong with the first.")
+        prompt_name: str | None = setting(
+            None, "Put this one of the model's prompts before each text, not its default."
+        )
         normalize_vectors: bool = setting(True, "Scale each vector to length 1.", remembered=True)
 
     options = READING_OPTIONS | COLUMN_OPTIONS
@@ -41,11 +52,29 @@ class EmbeddingProcessor(OwnDataProcessor):
 
     def prepare(self, setup: TaskSetup) -> None:
         self._normalizes = setup.settled(self.Options).normalize_vectors
+        is_from_embedder = setup.parent is not None and setup.parent.get("head") == HEAD_NAME
+        known = setup.saved or (setup.parent if is_from_embedder else None) or setup.published()
+        self._prompts: dict[str, str] = known.get("prompts", {})
+        self._prompt_name: str | None = setup.inputs.options.prompt_name or known.get("prompt_name")
+        self._lower_cases: bool = known.get("lower_cases", False)
+        self._prompt(self._prompt_name)
         # There are no labels to learn, so a model that bertune did not train needs no training file.
         saved = setup.saved or (None if setup.is_training else self.describe())
         super().prepare(dataclasses.replace(setup, saved=saved))
         if setup.is_evaluating and setup.reads_files:
             self._has_scores = any(x.score is not None for x in itertools.islice(self._dev_examples(), 1))
+
+    def _prompt(self, name: str | None) -> str:
+        if name is not None and name not in self._prompts:
+            names = listing(self._prompts) or "none"
+            raise InputError(f"The model has no prompt called {excerpt(name)}. It has: {names}.")
+        return "" if name is None else self._prompts[name]
+
+    def _as_read(self, example: EmbeddingExample) -> list[str]:
+        """Its texts as sentence-transformers gives them to the tokenizer."""
+        prompt = self._prompt(example.prompt_name if isinstance(example, PromptedText) else self._prompt_name)
+        texts = [prompt + text for text in example.texts()]
+        return [text.lower() for text in texts] if self._lower_cases else texts
 
     def _dev_examples(self) -> Iterator[EmbeddingExample]:
         path = self.find_file(Split.DEV, self.setup.inputs)
@@ -55,7 +84,12 @@ class EmbeddingProcessor(OwnDataProcessor):
         return {"head": HEAD_NAME}
 
     def notes(self) -> dict[str, Any]:
-        return {**super().notes(), "has_negatives": self._has_negatives, "has_scores": self._has_scores}
+        of_data = {"has_negatives": self._has_negatives, "has_scores": self._has_scores}
+        of_texts = {"prompts": self._prompts, "prompt_name": self._prompt_name, "lower_cases": self._lower_cases}
+        return super().notes() | of_data | of_texts
+
+    def record_settings(self, split: Split) -> dict[str, Any]:
+        return {"prompt": self._prompt(self._prompt_name) or None, "lower_cases": self._lower_cases or None}
 
     def learn(self, examples: Iterator[Placed]) -> None:
         self._has_negatives = sum(example.negative is not None for _, example in examples) > 0
@@ -83,12 +117,15 @@ class EmbeddingProcessor(OwnDataProcessor):
         return (dataclasses.replace(example, is_for_training=True) for example in examples)
 
     def load_example(self, fields: Mapping[str, Any]) -> EmbeddingExample:
-        return EmbeddingExample(**fields)
+        return (PromptedText if "prompt_name" in fields else EmbeddingExample)(**fields)
 
     def input_fields(self) -> Mapping[str, str]:
-        return {"text": TEXT}
+        return {"text": TEXT, "prompt_name": OPTIONAL_TEXT} if self._prompts else {"text": TEXT}
 
     def example_from(self, fields: Mapping[str, Any], place: str) -> EmbeddingExample:
+        if name := fields.get("prompt_name"):
+            self._prompt(name)
+            return PromptedText(place, fields["text"], prompt_name=name)
         return EmbeddingExample(place, fields["text"])
 
     def inputs_per_record(self, split: Split) -> int:
@@ -103,7 +140,7 @@ class EmbeddingProcessor(OwnDataProcessor):
         return TransformersHead(BARE_KIND, normalizes=self._normalizes)
 
     def featurize(self, examples: Sequence[EmbeddingExample], encoder: TextEncoder) -> Iterator[Featurized]:
-        all_ids = iter(encoder.first_ids([text for example in examples for text in example.texts()]))
+        all_ids = iter(encoder.first_ids([text for example in examples for text in self._as_read(example)]))
         for example in examples:
             whole = [next(all_ids) for _ in example.texts()]
             kept = [encoder.truncate(ids, [])[0] for ids in whole]
