@@ -1,10 +1,7 @@
 """Hugging Face's backbones and fine-tuned heads. The expected numbers are those of Transformers 5.27."""
 
-import http.server
 import json
 import pickle
-import threading
-from types import SimpleNamespace
 
 import huggingface_hub
 import numpy as np
@@ -14,7 +11,6 @@ import tensorflow as tf
 
 from bertune.backbones import Bert
 from bertune.backbones.pretrained import find_pretrained
-from bertune.errors import InputError
 from bertune.modeling import BertConfig, BertModel
 from bertune.modeling.weight_loading import load_weights
 from bertune.processors import TextEncoder
@@ -111,56 +107,6 @@ def test_labels_of_other_names_are_matched_by_place_only_where_that_is_meant():
 def test_a_commit_of_a_model_can_be_named():
     latest = find_pretrained(ROBERTA)
     assert find_pretrained(f"{ROBERTA}@{latest.weights.parent.name}") == latest
-
-
-def test_a_model_of_pickles_is_taken_from_the_hubs_conversion_of_that_pickle(monkeypatch, tmp_path):
-    offers = {"refs/pr/1": ("a-stranger", "new"), "refs/pr/2": ("SFconvertbot", "old")}
-    for revision in (*offers, "refs/pr/3"):
-        (tmp_path / revision).mkdir(parents=True)
-        (tmp_path / revision / "model.safetensors").touch()
-
-    def get_paths_info(_, paths, revision):
-        pickle_file = SimpleNamespace(path="pytorch_model.bin", blob_id=offers.get(revision, ("", "new"))[1])
-        return [pickle_file, *[SimpleNamespace(path="model.safetensors", blob_id="")] * bool(revision)]
-
-    def get_repo_discussions(*_, **__):
-        return [SimpleNamespace(author=author, git_reference=revision) for revision, (author, _) in offers.items()]
-
-    for function in (get_paths_info, get_repo_discussions):
-        monkeypatch.setattr(huggingface_hub, function.__name__, function)
-    monkeypatch.setattr(
-        huggingface_hub, "snapshot_download", lambda _, revision, **rest: tmp_path / (revision or "main")
-    )
-    with pytest.raises(InputError, match=r"^org/old: has no model.safetensors.* give org/old@refs/pr/N"):
-        find_pretrained("org/old")
-    assert find_pretrained("org/old@refs/pr/1").weights == tmp_path / "refs/pr/1/model.safetensors"
-    offers["refs/pr/3"] = ("SFconvertbot", "new")
-    assert find_pretrained("org/old").weights == tmp_path / "refs/pr/3/model.safetensors"
-
-
-@pytest.mark.parametrize(
-    ("status", "header", "remedy"),
-    [
-        (403, ("X-Error-Code", "GatedRepo"), "ask for access on its page, then run `hf auth login` or set HF_TOKEN"),
-        (401, ("X-Error-Code", "RepoNotFound"), "Check the spelling. For a private model, run `hf auth login`"),
-        (401, ("X-Error-Message", "Invalid credentials in Authorization header"), "refused your token"),
-        (404, ("X-Error-Code", "RevisionNotFound"), "give one of its branches"),
-    ],
-)
-def test_each_refusal_of_the_hub_gets_its_own_remedy(bertune, job, monkeypatch, status, header, remedy):
-    class Hub(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.send_response_only(status)
-            self.send_header(*header)
-            self.end_headers()
-
-    with http.server.HTTPServer(("127.0.0.1", 0), Hub) as hub:
-        monkeypatch.setattr(huggingface_hub.constants, "ENDPOINT", f"http://127.0.0.1:{hub.server_port}")
-        threading.Thread(target=hub.serve_forever, args=(0.01,), daemon=True).start()
-        (line,) = bertune("--do_train", **job | {"init_checkpoint": "org/name@v1"}, status=2).splitlines()
-        hub.shutdown()
-    assert line.startswith("Error: org/name@v1: ")
-    assert remedy in line
 
 
 def predictions(bertune, folder, model, lines, name="new.txt", **flags):

@@ -4,31 +4,16 @@ import logging
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from bertune import storage
+from bertune.backbones import file_names
 from bertune.errors import InputError, listing
 
-_SAFETENSORS = ("model.safetensors", "model.safetensors.index.json")
+_SAFETENSORS = (file_names.SAFETENSORS_FILE, file_names.SHARD_INDEX_FILE)
 ONNX_FILE = "model.onnx"
 # The part of a run's `run.json` that goes with an export.
 EXPORT_FILE = "bertune.json"
-SENTENCE_PIECE_FILES = ("spm.model", "spiece.model", "30k-clean.model")
-_HUB_FILES = (
-    *SENTENCE_PIECE_FILES,
-    *("modules.json", "sentence_bert_config.json", "*_Pooling/config.json"),
-    "config.json",
-    "tokenizer_config.json",
-    "vocab.txt",
-    "tokenizer.json",
-    "vocab.json",
-    "merges.txt",
-    *_SAFETENSORS,
-    "model-*-of-*.safetensors",
-)
 _MODEL_ID = re.compile(r"(?P<repository>\w[\w.-]*(/\w[\w.-]*)?)(@(?P<revision>\w[\w.-]*(/\w[\w.-]*)*))?")
-# The hub's own account, which converts a pickle and offers the result as a pull request.
-_CONVERTER = "SFconvertbot"
 _ACCEPTED = "Give a TF1 checkpoint prefix, a bertune output folder, a Hugging Face folder or a model id."
 
 _log = logging.getLogger(__name__)
@@ -66,8 +51,7 @@ class Pretrained:
     def safetensors_files(self) -> list[Path]:
         if self.weights.suffix == ".safetensors":
             return [self.weights]
-        shards = set(storage.read_json_object(self.weights).get("weight_map", {}).values())
-        return [storage.fetch(self.weights.with_name(Path(shard).name)) for shard in sorted(shards)]
+        return [storage.fetch(self.weights.with_name(name)) for name in file_names.shard_names(self.weights)]
 
     def digest(self) -> str:
         """Identifies the weights wherever they lie. A TF1 index holds a checksum of every tensor."""
@@ -98,6 +82,8 @@ def find_pretrained(name: storage.PathLike) -> Pretrained:
     if path.is_dir():
         return _in_folder(path)
     if path.is_file():
+        if path.stem == "adapter_model":
+            raise _adapters_only(path.parent)
         if Pretrained(path).is_safetensors:
             return Pretrained(path)
         raise InputError(f"{path}: is neither a TF1 checkpoint nor safetensors; pickles are never loaded. {_ACCEPTED}")
@@ -117,71 +103,29 @@ def _in_folder(folder: Path) -> Pretrained:
         return Pretrained(prefixes[0])
     if prefixes:
         raise InputError(f"{folder}: holds several checkpoints. Name one: {listing(prefixes)}.")
+    if (folder / file_names.ADAPTER_CONFIG_FILE).is_file():
+        raise _adapters_only(folder)
     raise InputError(
         f"{folder}: holds no TF1 checkpoint and no model.safetensors. A pytorch_model.bin is a pickle, which is "
         "never loaded: save it again with Transformers' save_pretrained."
     )
 
 
+def _adapters_only(folder: storage.PathLike) -> InputError:
+    return InputError(
+        f"{folder}: holds PEFT's adapters, and not a whole model. Merge them into their base model with PEFT's "
+        "merge_and_unload, and save that with save_pretrained. If bertune trained them, give the run's folder instead."
+    )
+
+
 def _on_hub(name: str, repository: str, revision: str | None) -> Pretrained:
-    import huggingface_hub.utils
-
-    class LateBar(huggingface_hub.utils.tqdm):  # type: ignore[name-defined]
-        """Files that are in the cache show no bar."""
-
-        def __init__(self, *arguments: Any, **options: Any) -> None:
-            super().__init__(*arguments, **{**options, "delay": 2})
+    # The hub's library takes a while to import, and most commands that are given a folder never need it.
+    from bertune.backbones import hub
 
     try:
-        options: dict[str, Any] = {"revision": revision, "allow_patterns": list(_HUB_FILES), "tqdm_class": LateBar}
-        folder = Path(huggingface_hub.snapshot_download(repository, **options))
-    except Exception as error:  # The hub's and its HTTP client's errors share no base class across releases.
-        raise InputError(
-            f"{name}: is not on disk, and the Hugging Face hub did not serve it ({type(error).__name__}). "
-            f"{_hub_remedy(error)}"
-        ) from error
+        folder = hub.fetch_model(repository, revision)
+    except hub.HubError as error:
+        raise InputError(f"{name}: {error} {_ACCEPTED}" if error.may_be_misspelled else f"{name}: {error}") from error
     if not any((folder / file).is_file() for file in _SAFETENSORS):
-        if converted := _converted_revision(repository, revision):
-            _log.info("%s has only a pickle, so the hub's conversion of it is used: %s.", name, converted)
-            return _on_hub(name, repository, converted)
-        raise InputError(
-            f"{name}: has no model.safetensors, and a pytorch_model.bin is a pickle, which is never loaded. If pull "
-            f"request N at https://huggingface.co/{repository}/discussions adds one, give {repository}@refs/pr/N. "
-            "Otherwise save the model again with Transformers' save_pretrained."
-        )
+        raise _adapters_only(name)
     return _in_folder(folder)
-
-
-def _converted_revision(repository: str, revision: str | None) -> str | None:
-    """A pull request in which the hub has converted the very pickle that `revision` has."""
-    import huggingface_hub
-
-    def files(at: str | None) -> dict[str, Any]:
-        found = huggingface_hub.get_paths_info(repository, ["pytorch_model.bin", "model.safetensors"], revision=at)
-        return {file.path: getattr(file, "blob_id", None) for file in found}
-
-    try:
-        pickle = files(revision).get("pytorch_model.bin")
-        for offer in huggingface_hub.get_repo_discussions(repository, author=_CONVERTER) if pickle else ():
-            own = files(offer.git_reference) if offer.author == _CONVERTER and offer.git_reference else {}
-            if "model.safetensors" in own and own.get("pytorch_model.bin") == pickle:
-                return offer.git_reference
-    except Exception as error:  # As above. A mirror may serve files and no discussions.
-        _log.warning("The hub did not list the conversions of %s (%s).", repository, type(error).__name__)
-    return None
-
-
-def _hub_remedy(error: Exception) -> str:
-    from huggingface_hub import errors
-
-    log_in = "run `hf auth login` or set HF_TOKEN"
-    if isinstance(error, errors.GatedRepoError):
-        return f"The model is gated: ask for access on its page, then {log_in}."
-    if isinstance(error, errors.RevisionNotFoundError):
-        return "After the @, give one of its branches, tags or commits, or refs/pr/N."
-    # To a stranger, a private model and a missing one look the same.
-    if isinstance(error, errors.RepositoryNotFoundError):
-        return f"Check the spelling. For a private model, {log_in}. {_ACCEPTED}"
-    if getattr(getattr(error, "response", None), "status_code", None) == 401:
-        return f"It refused your token: {log_in}."
-    return f"Check the spelling and the connection. {_ACCEPTED}"

@@ -11,7 +11,8 @@ from bertune import storage
 from bertune.backbones import families
 from bertune.backbones.backbone import BACKBONES, Backbone, Tokenizer
 from bertune.backbones.config import BertConfig
-from bertune.backbones.pretrained import SENTENCE_PIECE_FILES, Pretrained, find_pretrained
+from bertune.backbones.file_names import SENTENCE_PIECE_FILES
+from bertune.backbones.pretrained import Pretrained, find_pretrained
 from bertune.errors import InputError
 from bertune.processors import TextEncoder
 from bertune.processors.text_encoder import LeftToRightEncoder
