@@ -1,6 +1,6 @@
 """Raw input for a loaded model, checked against the fields that its task takes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,65 @@ _DESCRIPTIONS = {
     TEXTS: "a list of one text or more",
     NUMBERS: "a list of finite numbers",
 }
+
+
+def split_inputs(
+    given: Any, kinds: Mapping[str, str], columns: Mapping[str, Sequence[str]]
+) -> tuple[Iterable[Any], bool]:
+    """The inputs in what a caller passed, and whether that is one input and not a collection of them."""
+    if isinstance(given, str | Mapping):
+        return [given], True
+    required = [name for name, kind in kinds.items() if kind != OPTIONAL_TEXT]
+    # Where an input has several fields, a bare text cannot be a whole one.
+    if isinstance(given, tuple) and len(required) > 1 and any(isinstance(part, str) for part in given):
+        return [given], True
+
+    known = [*kinds, *(name for field in kinds for name in columns.get(field, ()))]
+    ids = ["id", *columns.get("id", ())]
+    if (names := column_names(given)) is not None:
+        return _rows_of_table(given, _fields_by_column(names, known, ids, required)), False
+    is_row_of_frame = hasattr(given, "to_dict") and any(name in known for name in getattr(given, "index", ()))
+    if is_row_of_frame:
+        return [{name: _plain(value) for name, value in given.items() if name in (*known, *ids)}], True
+    if isinstance(given, np.ndarray) and given.ndim == 2 and given.dtype.kind in "OU":
+        return (given[:, 0] if given.shape[1] == 1 else given).tolist(), False
+    return given, False
+
+
+def column_names(table: Any) -> list[Any] | None:
+    """None for anything but a data frame, a Hugging Face data set or a dict of columns."""
+    names = table if isinstance(table, Mapping) else getattr(table, "column_names", getattr(table, "columns", None))
+    return None if names is None else list(names)
+
+
+def _fields_by_column(names: list[Any], known: list[str], ids: list[str], required: list[str]) -> dict[Any, str]:
+    """The key that each column has in an input. Those that the model has no use for, such as labels, are left out."""
+    by_column = {name: name for name in names if name in ids}
+    others = [name for name in names if name not in ids]
+    if any(name in known for name in others):
+        return by_column | {name: name for name in others if name in known}
+    if len(others) == len(required):
+        return by_column | dict(zip(others, required, strict=True))
+    raise InputError(
+        f"The table has the columns {listing(map(repr, names))}, and the model takes {listing(required)}. "
+        "Give those names to the columns that it is to read, or pass only those columns."
+    )
+
+
+def _rows_of_table(table: Any, fields: Mapping[Any, str]) -> Iterable[dict[str, Any]]:
+    if hasattr(table, "columns"):
+        # Iterating over a frame gives its columns, or their names.
+        rows: Iterable[Any] = zip(*(table[name] for name in fields), strict=True)
+    else:
+        rows = ([row[name] for name in fields] for row in table)
+    return (dict(zip(fields.values(), map(_plain, row), strict=True)) for row in rows)
+
+
+def _plain(cell: Any) -> Any:
+    """A cell of NumPy's or of Arrow's as Python's own value."""
+    if hasattr(cell, "as_py"):
+        return cell.as_py()
+    return cell.tolist() if isinstance(cell, np.ndarray | np.generic) else cell
 
 
 def checked_fields(

@@ -15,7 +15,7 @@ from bertune.errors import InputError, did_you_mean, excerpt, listing
 from bertune.processors import Window
 from bertune.processors.base import Decoded, Prediction, check_not_nan
 from bertune.processors.multitask.members import Member, Row
-from bertune.processors.requests import checked_fields
+from bertune.processors.requests import checked_fields, split_inputs
 from bertune.processors.texts.explanations import MAX_CHARACTERS, Explanation, can_explain, is_short_enough
 from bertune.runs.run_settings import ModelSettings
 from bertune.runs.task_setup import ReadyTask, open_model
@@ -120,18 +120,17 @@ class Predictor:
         ]
 
     def predict(self, inputs: Any, task: str | None = None) -> Any:
-        """A text or a mapping of fields gives one prediction. Any iterable of those, or of pairs, gives a list.
+        """A text, or a mapping or tuple of fields, gives one prediction. A table or an iterable of those gives a list.
 
         Args:
             inputs: Such as `"Fine."`, `{"question": ..., "context": ...}` or `[("a text", "its pair")]`.
             task: Which task of a mixture is to answer.
         """
-        if isinstance(inputs, str | Mapping):
-            return self.answer(self.prepare([inputs], task))[0]
-        upcoming, predictions = iter(inputs), list[Prediction]()
+        each, is_one = self._split(inputs, task)
+        upcoming, predictions = iter(each), list[Prediction]()
         while chunk := list(itertools.islice(upcoming, _CHUNK_INPUTS)):
             predictions += self.answer(self.prepare(chunk, task, len(predictions)))
-        return predictions
+        return predictions[0] if is_one else predictions
 
     def explain(self, inputs: Any, task: str | None = None, label: str | None = None) -> Any:
         """As `predict`, for labels and numbers, with the `words` that moved each answer and the label `explained`.
@@ -144,8 +143,8 @@ class Predictor:
             task: Which task of a mixture is to answer.
             label: The label to explain. The likeliest unless given.
         """
-        is_one = isinstance(inputs, str | Mapping)
-        answers = [self.explained(x, task, label) for x in self.checked([inputs] if is_one else inputs, task)]
+        each, is_one = self._split(inputs, task)
+        answers = [self.explained(x, task, label) for x in self.checked(each, task)]
         return answers[0] if is_one else answers
 
     def explained(self, checked: Checked, task: str | None, label: str | None = None) -> Prediction:
@@ -207,6 +206,10 @@ class Predictor:
                 if own.extras and truncated is not None:
                     truncated.append(example.guid)
                 yield example, windows, {"id": example.guid, **prediction}
+
+    def _split(self, inputs: Any, task: str | None) -> tuple[Iterable[Any], bool]:
+        processor = self._member(task).task
+        return split_inputs(inputs, processor.input_fields(), processor.input_columns())
 
     def _member(self, task: str | None) -> Member:
         members = {member.name: member for member in self._task.tasks.members}
