@@ -61,7 +61,7 @@ def test_a_classifier_learns_saves_loads_reports_and_leaves_the_process_alone(qu
     assert model.predict([]).shape == (0,)
     report = model.report(TEXTS[:20], labels[:20])
     assert report.results["eval_accuracy"] == pytest.approx(np.mean(answers[:20] == labels[:20]))
-    assert "srcdoc" in model.report()._repr_html_()
+    assert "srcdoc" in report._repr_html_()
 
     model.save(tmp_path / "saved")
     copy, scratch = pickle.loads(pickle.dumps(model)), model.output_dir_
@@ -102,7 +102,7 @@ def test_several_labels_come_back_in_the_form_they_were_given(quick):
 
 
 def test_a_regressor_takes_pairs_from_a_frame(quick):
-    frame = pd.DataFrame({"review": TEXTS, "topic": "film", "stars": np.array(LABELS) * 4.0 + 1})
+    frame = pd.DataFrame({"review": TEXTS, "about": "film", "stars": np.array(LABELS) * 4.0 + 1})
     model = TextRegressor(**quick, pooling="mean", head_init="linear").fit(frame, "stars", eval_set=(frame, None))
     assert model.predict(frame).tolist() == model.predict([(text, "film") for text in TEXTS]).tolist()
     assert model.score(frame) == pytest.approx(1 - model.report().results["eval_mse"] / 4, abs=1e-4)

@@ -2,6 +2,7 @@
 
 import gzip
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,8 @@ from tests import support
 STORED = support.REPOSITORY / "tests/stored/v1/estimators"
 # They are named here, and not found on the disk, so that a lost folder fails its test.
 NAMES = ["one-label", "held-out", "marks", "regressor", "tagger"]
+
+pytestmark = pytest.mark.filterwarnings("ignore:These are the training rows")
 
 
 @pytest.fixture(autouse=True)
@@ -52,7 +55,22 @@ def test_a_stored_estimator_keeps_its_dev_results_and_reports_on_other_rows():
     release = release_of("held-out")
     for model in (unpickled("held-out"), library.TextClassifier.load("held-out/saved")):
         assert model.report().results == release["dev_results"]
-    assert model.report(release["X"], release["y"]).results["eval_accuracy"] == pytest.approx(release["score"])
+    X, y = release["X"][1:], release["y"][1:]
+    assert model.report(X, y).results["eval_accuracy"] == pytest.approx(model.score(X, y))
+
+
+def test_a_stored_pickle_is_saved_with_rows_that_the_command_finds(bertune):
+    unpickled("held-out").set_params(keep_rows=True).save("again")
+    Path("again/eval_results.json").unlink()
+    bertune("--do_eval", output_dir="again")
+    support.assert_close(support.read_json(Path("again/eval_results.json")), release_of("held-out")["dev_results"])
+
+
+def test_the_same_fit_resumes_in_a_stored_output_dir():
+    release = release_of("regressor")
+    model = unpickled("regressor").fit(release["X"], release["y"])
+    assert model.output_dir_ == "regressor/saved"
+    assert_answers_as_at_release(model, release)
 
 
 @pytest.mark.parametrize("name", ["tagger", *map(support.long, ["one-label", "held-out", "marks", "regressor"])])

@@ -1,269 +1,279 @@
 """What the scikit-learn estimators share: rows go into a run folder, and the usual runner trains on it."""
 
-import html
 import inspect
-import json
-import re
-import shutil
-import tempfile
 import warnings
-import weakref
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 from typing_extensions import Self
 
 from bertune import storage
-from bertune.api import rows
-from bertune.api.fitting import run_with
-from bertune.errors import InputError
-from bertune.processors import registry
-from bertune.runs.run_settings import RunSettings
-from bertune.runs.saved_run import SavedRun
-from bertune.serving.predictor import Predictor
+from bertune.api import parameters, reports, rows, run_files
+from bertune.api.columns import find_columns
+from bertune.api.output_folders import Fit, claimed_folder
+from bertune.api.parents import Parent
+from bertune.api.reports import Report
+from bertune.api.row_files import RowFile, run_on
+from bertune.api.targets import Targets
+from bertune.errors import InputError, excerpt, listing
+from bertune.serving.predictor import Predictor, Prepared
+from bertune.storage.scratch import TemporaryFolder
 
-FORMAT_VERSION = 1
-_FILE_NAME = "estimator.json"
-_COLUMN_PARAMETERS = ("text_column", "text_pair_column", "label_column")
-# The estimator writes the files, and has no use for these.
-_OF_FILES = {"more_train_files", "labels_file", "predictions_file", "label_separator", "skip_labels", "dev_fold"}
-_OF_FILES |= {"records_dir", "write_padded_records", "job_role"}
+# The first pickles have no version.
+PICKLE_FORMAT_VERSION = 2
 
+_CHUNK_ROWS = 1024
 
-@dataclass(frozen=True)
-class Report:
-    """`results` are the metrics, and `path` is the page. A notebook shows the page."""
-
-    path: Path
-    results: Mapping[str, float]
-
-    def _repr_html_(self) -> str:
-        page = html.escape(self.path.read_text(encoding="utf-8"))
-        return f'<iframe title="Report" sandbox="allow-scripts" width="100%" height="700" srcdoc="{page}"></iframe>'
+# Each row's `text`, and its `text_pair` if it has one.
+Texts = list[dict[str, Any]]
 
 
 class TextEstimator(BaseEstimator):
     """Its parameters are the flags of `bertune run` by name, and None leaves one to the recipe."""
 
     task_names: ClassVar[Sequence[str]]
+    targets: ClassVar[type[Targets]]
     reads_words: ClassVar[bool] = False
+    _defaults: ClassVar[Mapping[str, Any]]
+    _facts: dict[str, Any]
     _predictor: Predictor | None
+    # The folders that last as long as this model does.
+    _temporary: list[TemporaryFolder]
 
     def __init_subclass__(cls) -> None:
-        """scikit-learn and a notebook's help both find the parameters in the signature of `__init__`."""
         super().__init_subclass__()
-        if "task_names" not in vars(cls):
-            return
-        groups = [RunSettings.groups()[name] for name in ("model", "batches", "training", "evaluation", "devices")]
-        groups += [registry.create_processor(name).Options for name in cls.task_names]
-        names = [name for group in groups for name in group.declared if name not in _OF_FILES]
-        defaults = {
-            **dict.fromkeys([*names, *_COLUMN_PARAMETERS, "output_dir", "cache_dir"]),
-            "recipe": "auto",
-            "verbose": True,
-        }
-        first, *others = (inspect.Parameter(x, inspect.Parameter.KEYWORD_ONLY, default=y) for x, y in defaults.items())
-        positional = inspect.Parameter.POSITIONAL_OR_KEYWORD
-        signature = inspect.Signature([inspect.Parameter("self", positional), first.replace(kind=positional), *others])
-
-        def __init__(*arguments: Any, **parameters: Any) -> None:
-            values = signature.bind(*arguments, **parameters).arguments
-            vars(values.pop("self")).update(defaults | values)
-
-        __init__.__signature__ = signature  # type: ignore[attr-defined]
-        cls.__init__ = __init__  # type: ignore[method-assign]
-
-    def _learn_targets(self, labels: list[Any], y: Any, names: Sequence[str] | None) -> dict[str, Any]:
-        """What is needed to write labels as text and to give answers in the caller's types, as JSON."""
-        raise NotImplementedError
-
-    def _written(self, label: Any, index: int) -> Any:
-        """A row's label as the task's file has it."""
-        raise NotImplementedError
+        if "task_names" in vars(cls):
+            cls._defaults = parameters.defaults_for(cls.task_names)
+            cls.__init__ = parameters.initializer(cls._defaults)  # type: ignore[method-assign]
 
     def fit(self, X: Any, y: Any = None, eval_set: tuple[Any, Any] | None = None) -> Self:
-        """Trains a new model.
+        """Trains a new model. If that is refused or fails, the estimator keeps the model that it had.
 
         Args:
             X: Texts or pairs of texts, in a list, an array, a pandas frame or a Hugging Face data set.
             y: Their labels, or the name of the column of `X` that has them.
             eval_set: Other rows and their labels, to score while training. Or hold some out with `dev_fraction`.
         """
-        parameters = self.get_params()
-        for name in [name for name in vars(self) if name.endswith("_")]:
-            delattr(self, name)
-        columns = rows.find_columns(X, y, rows.Columns(*(parameters.pop(name) for name in _COLUMN_PARAMETERS)))
+        given = self.get_params()
+        # Refused now, and not only when the model is to be saved.
+        self._keeps_rows()
+        parent = Parent.find(given["init_checkpoint"])
+        facts, files = self._read_training_rows(X, y, parent)
+        if eval_set is not None:
+            files["dev_file"] = RowFile.of_rows(*self._labelled(*eval_set, facts))
+        dev_rows = files["dev_file"].name if "dev_file" in files else None
+        fit = Fit(facts, parameters.as_stored(given), dev_rows, parent.digest)
+
+        kept = self._folders_of_parent()
+        if given["output_dir"]:
+            with claimed_folder(storage.mapped_path(given["output_dir"]), fit) as folder:
+                self._train(folder, fit, files)
+            return self._opened(folder, facts, kept)
+        temporary = TemporaryFolder()
+        try:
+            self._train(temporary.path, fit, files)
+        except BaseException:
+            # A notebook keeps the traceback, and with it the folder's owner.
+            temporary.delete()
+            raise
+        return self._opened(temporary.path, facts, [*kept, temporary])
+
+    def _read_training_rows(self, X: Any, y: Any, parent: Parent) -> tuple[dict[str, Any], dict[str, RowFile]]:
+        """The facts of the new model, and its files by their flags."""
+        given = self.get_params()
+        columns = find_columns(X, y, rows.Columns(*(given[name] for name in parameters.OF_COLUMNS)))
         texts = rows.texts_of(X, columns, self.reads_words)
         labels = rows.labels_of(X, y, columns, len(texts))
         if not texts:
             raise InputError("X has no rows. Give it some texts.")
         names = rows.class_names(X, columns.label) if y is None or isinstance(y, str) else None
-        self._facts = {"columns": columns, "is_pair": "text_pair" in texts[0], **self._learn_targets(labels, y, names)}
-        folder = storage.mapped_path(parameters["output_dir"]) if parameters["output_dir"] else self._scratch()
-        files = {"train_file": self._write(folder, texts, labels)}
-        if eval_set is not None:
-            files["dev_file"] = self._write_labelled(folder, *eval_set)
-        if listed := self._facts.get("listed"):
-            files["labels_file"] = folder / "rows" / f"labels-{storage.value_digest(listed)[:8]}.json"
-            storage.write_json(files["labels_file"], listed)
-        parameters |= {"do_train": True, "do_eval": eval_set is not None or parameters["dev_fraction"] is not None}
-        parameters["keep_checkpoint_max"] = 1 if (given := parameters["keep_checkpoint_max"]) is None else given
-        self._run(folder, files, parameters)
-        self._facts["train_rows"] = files["train_file"].name
-        self._describe(folder)
-        return self._opened(folder)
+        facts = {"columns": list(columns), "is_pair": "text_pair" in texts[0]}
+        facts |= self.targets.learn(labels, y, names, parent)
 
-    def _describe(self, folder: Path) -> None:
-        values = {
-            name: x
-            for name, x in self.get_params().items()
-            if name not in ("output_dir", "cache_dir") and x is not None
-        }
-        content = {"format_version": FORMAT_VERSION, "facts": self._facts}
-        storage.write_json(
-            folder / _FILE_NAME, {**content, "parameters": json.loads(json.dumps(values, default=_as_json))}
-        )
+        files = {"train_file": RowFile.of_rows(texts, self.targets(facts).written(labels, y))}
+        facts["train_rows"] = files["train_file"].name
+        return facts, files | _label_files(facts)
+
+    def _train(self, folder: Path, fit: Fit, files: Mapping[str, RowFile]) -> None:
+        settings = self.get_params()
+        del settings["keep_rows"]
+        settings["do_train"] = True
+        settings["do_eval"] = "dev_file" in files or settings["dev_fraction"] is not None
+        if settings["keep_checkpoint_max"] is None:
+            settings["keep_checkpoint_max"] = 1
+        run_on({flag: file.write(folder) for flag, file in files.items()}, folder, fit.facts, settings)
+        run_files.write_description(folder, fit.facts, fit.parameters)
         storage.sync(folder)
 
-    def _opened(self, folder: Path) -> Self:
-        self.output_dir_, self._predictor = storage.shown(folder), None
+    def _folders_of_parent(self) -> list[TemporaryFolder]:
+        """An earlier model stays as long as `init_checkpoint` names it, so that this one can be cloned and refitted."""
+        start = Path(str(self.get_params()["init_checkpoint"]))
+        return [folder for folder in vars(self).get("_temporary", []) if start.is_relative_to(folder.path)]
+
+    def _opened(self, folder: Path, facts: dict[str, Any], temporary: list[TemporaryFolder]) -> Self:
+        self.output_dir_ = storage.shown(folder)
+        self._facts = facts
+        self._predictor = None
+        self._temporary = temporary
         return self
 
-    def _scratch(self) -> Path:
-        """A folder that lasts as long as this model does."""
-        if previous := vars(self).get("_cleaner"):
-            previous()
-        folder = Path(tempfile.mkdtemp(prefix="bertune-"))
-        self._cleaner = weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-        return folder
+    def _fitted_facts(self) -> dict[str, Any]:
+        check_is_fitted(self, "output_dir_")
+        return self._facts
 
-    def _write(self, folder: Path, texts: Sequence[Mapping[str, Any]], labels: Sequence[Any]) -> Path:
-        """The file is named for its content, so that it never replaces the rows of a run that is there."""
-        pairs = enumerate(zip(texts, labels, strict=True))
-        lines = [
-            json.dumps({"id": index, **own, "label": self._written(label, index)}) for index, (own, label) in pairs
-        ]
-        storage.write_lines(path := folder / "rows" / f"{storage.value_digest(lines)[:8]}.jsonl", lines)
-        return path
+    def _folder(self) -> Path:
+        check_is_fitted(self, "output_dir_")
+        return storage.local_path(self.output_dir_)
 
-    def _write_labelled(self, folder: Path, X: Any, y: Any) -> Path:
-        texts = self._texts(X)
-        return self._write(folder, texts, rows.labels_of(X, y, rows.Columns(*self._facts["columns"]), len(texts)))
+    def _keeps_rows(self) -> bool:
+        value = self.get_params()["keep_rows"]
+        if value not in (True, False, None):
+            raise InputError(f"keep_rows must be True or False, not {excerpt(value)}.")
+        return bool(value)
 
-    def _texts(self, X: Any) -> list[dict[str, Any]]:
-        text, pair, label = self._facts["columns"]
-        texts = rows.texts_of(X, rows.find_columns(X, None, rows.Columns(text, pair, label)), self.reads_words)
-        if texts and ("text_pair" in texts[0]) != self._facts["is_pair"]:
+    def _texts(self, X: Any, columns: rows.Columns, facts: Mapping[str, Any]) -> Texts:
+        texts = rows.texts_of(X, columns, self.reads_words)
+        if texts and ("text_pair" in texts[0]) != facts["is_pair"]:
             raise InputError(
-                f"The model was trained on {'pairs' if self._facts['is_pair'] else 'single texts'}. Give it those."
+                f"The model was trained on {'pairs' if facts['is_pair'] else 'single texts'}. Give it those."
             )
         return texts
 
-    def _run(self, folder: Path, files: Mapping[str, Path], parameters: Mapping[str, Any]) -> None:
-        def reword(message: str) -> str:
-            for flag, path in files.items():
-                name = "the dev rows" if flag == "dev_file" else "the rows"
-                shown = re.escape(storage.shown(path))
-                message = re.sub(rf"{shown}:(\d+)", lambda x, name=name: f"Index {int(x[1]) - 1} of {name}", message)  # type: ignore[misc]
-                message = re.sub(shown, name.capitalize(), message)
-            return message
+    def _unlabelled(self, X: Any) -> Texts:
+        facts = self._fitted_facts()
+        return self._texts(X, find_columns(X, None, rows.Columns(*facts["columns"])), facts)
 
-        values = {**parameters, **files, "output_dir": storage.shown(folder), "task_name": self._facts["task_name"]}
-        verbose = values.pop("verbose")
-        values["text_pair_column"] = "text_pair" if self._facts["is_pair"] else None
-        run_with(values | {"text_column": "text", "label_column": "label", "id_column": "id"}, verbose, reword)
+    def _labelled(self, X: Any, y: Any, facts: Mapping[str, Any]) -> tuple[Texts, list[Any]]:
+        """The texts, and their labels as the task's file has them."""
+        columns = find_columns(X, y, rows.Columns(*facts["columns"]))
+        texts = self._texts(X, columns, facts)
+        labels = rows.labels_of(X, y, columns, len(texts))
+        return texts, self.targets(facts).written(labels, y)
 
-    def _answers(self, X: Any, **options: Any) -> list[Any]:
-        check_is_fitted(self, "output_dir_")
-        texts = self._texts(X)
-        self._predictor = self._predictor or Predictor.load(self.output_dir_, backbone=self.get_params()["backbone"])
-        chunks = (texts[start : start + 1024] for start in range(0, len(texts), 1024))
-        return [x for chunk in chunks for x in self._predictor.answer(self._predictor.prepare(chunk), **options)]
+    def _loaded(self) -> Predictor:
+        if self._predictor is None:
+            self._predictor = Predictor.load(self.output_dir_, backbone=self.get_params()["backbone"])
+        return self._predictor
+
+    def _prepared(self, texts: Texts) -> Iterator[list[Prepared]]:
+        for start in range(0, len(texts), _CHUNK_ROWS):
+            yield self._loaded().prepare(texts[start : start + _CHUNK_ROWS], counted_before=start)
+
+    def _answers(self, texts: Texts, decode: str = "decode") -> list[Any]:
+        return [answer for chunk in self._prepared(texts) for answer in self._loaded().answer(chunk, decode)]
+
+    def _predictions(self, X: Any, decode: str = "decode") -> list[Any]:
+        """scikit-learn fixes what `predict` returns, so the rows that were cut are named in a warning."""
+        answers = self._answers(self._unlabelled(X), decode)
+        if cut := [index for index, answer in enumerate(answers) if answer.get("truncated")]:
+            _warn(
+                f"The model read only a part of the rows at index {listing(cut)}. truncated(X) marks them. "
+                "To read more, fit with a larger max_seq_length, or with pooled_windows."
+            )
+        return answers
+
+    def truncated(self, X: Any) -> Any:
+        """An array that is True for each row which is too long for the model to read all of it."""
+        chunks = self._prepared(self._unlabelled(X))
+        return np.array([bool(row.extras.get("truncated")) for chunk in chunks for row in chunk], bool)
 
     def report(self, X: Any = None, y: Any = None) -> Report:
         """Scores the model, and writes its page. With no rows given, those are the dev rows of `fit`."""
-        check_is_fitted(self, "output_dir_")
-        folder = storage.local_path(self.output_dir_)
-        if X is not None:
-            file = self._write_labelled(folder, X, y)
-        elif (folder / "report.html").exists():
-            return Report(folder / "report.html", storage.read_json_object(folder / "eval_results.json"))
-        else:
-            warnings.warn(
-                "No rows were held out, so these are the training rows. Pass others as X and y.", stacklevel=2
-            )
-            file = folder / "rows" / self._facts["train_rows"]
-        parameters = {name: self.get_params()[name] for name in ("verbose", "backbone", "cache_dir")}
-        has_labels = self._facts["task_name"] in ("classify", "multilabel")
-        self._run(
-            folder, {"dev_file": file}, {**parameters, "do_eval": True, "allow_unseen_labels": has_labels or None}
-        )
-        inputs = storage.read_json_object(folder / "run.json")
-        if (digest := inputs["inputs"]["dev"]["sha256"]) != inputs["first_dev_sha256"]:
-            folder /= f"eval_{digest[:8]}"
-        return Report(folder / "report.html", storage.read_json_object(folder / "eval_results.json"))
+        folder, facts = self._folder(), self._facts
+        run, train_rows = run_files.trained_run(folder), facts.get("train_rows")
+        if X is None:
+            # A run of the command may have been given its dev set after training.
+            had_dev_rows = train_rows is None or run.settings["do_eval"]
+            if had_dev_rows and reports.has_report(folder):
+                return reports.read_report(folder)
+            if had_dev_rows or not (folder / run_files.ROWS_FOLDER / str(train_rows)).is_file():
+                raise InputError(
+                    "This model has no rows to report on. Pass X and y. "
+                    "A pickled or saved model keeps its rows only with keep_rows=True."
+                )
+            return self._report_on_training_rows(folder / run_files.ROWS_FOLDER / str(train_rows))
+
+        file = RowFile.of_rows(*self._labelled(X, y, facts))
+        if file.name == train_rows:
+            return self._report_on_training_rows(file)
+        if run_files.is_without_rows(run):
+            # That folder may be passed on, so it must stay without rows.
+            return reports.read_report(self._score_apart(file))
+        self._score(file.write(folder), folder)
+        return reports.read_report(reports.latest_results_folder(folder))
+
+    def _report_on_training_rows(self, file: RowFile | Path) -> Report:
+        """Nothing that is fitted to them, such as a calibration, may reach the model's run."""
+        _warn(reports.OF_TRAINING_ROWS)
+        folder = self._score_apart(file)
+        reports.mark_as_of_training_rows(folder)
+        return reports.read_report(folder, of_training_rows=True)
+
+    def _score_apart(self, file: RowFile | Path) -> Path:
+        apart = TemporaryFolder()
+        self._score(file if isinstance(file, Path) else file.write(apart.path), apart.path, self.output_dir_)
+        self._temporary = [*self._temporary, apart]
+        return apart.path
+
+    def _score(self, file: Path, folder: Path, init_checkpoint: str | None = None) -> None:
+        given = self.get_params()
+        settings = {name: given[name] for name in ("verbose", "backbone", "cache_dir")}
+        settings |= {"do_eval": True, "init_checkpoint": init_checkpoint}
+        if self._facts["task_name"] in ("classify", "multilabel"):
+            settings["allow_unseen_labels"] = True
+        run_on({"dev_file": file}, folder, self._facts, settings)
 
     def save(self, path: storage.PathLike) -> None:
-        """Copies the model to a new folder, which is an ordinary run: every command takes it. It holds the rows too."""
-        check_is_fitted(self, "output_dir_")
-        source, target = storage.local_path(self.output_dir_), storage.fetch(storage.mapped_path(path))
+        """Copies the model to a new folder, which is an ordinary run. It holds the rows only with `keep_rows`."""
+        source, target = self._folder(), storage.fetch(storage.mapped_path(path))
         if target.resolve() == source.resolve():
             return
         if target.exists() and not (target.is_dir() and not any(target.iterdir())):
             raise InputError(f"{storage.shown(target)}: is not empty, and is left as it is. Give a new folder.")
-        with storage.atomic_folder(target) as draft:
-            shutil.copytree(source, draft, ignore=shutil.ignore_patterns(".*"), dirs_exist_ok=True)
-            # So that the commands find the rows here, and not in a temporary folder that is gone.
-            old, new = (json.dumps(f"{storage.shown(x.resolve())}/")[1:-1] for x in (source, target))
-            (draft / "run.json").write_text(
-                json.dumps(storage.read_json_object(draft / "run.json"), indent=2).replace(old, new) + "\n"
-            )
+        run_files.write_copy(run_files.copied_files(source, self._keeps_rows()), target)
 
     @classmethod
     def load(cls, path: storage.PathLike) -> Self:
         """Opens what `save` wrote, or a run of the command, whose labels are texts."""
         folder = storage.local_path(path)
-        if (saved := SavedRun.read(folder)) is None:
-            raise InputError(f"{storage.shown(folder)}: holds no trained run. Give a folder that save or a run wrote.")
-        stored = storage.read_stored(folder / _FILE_NAME, FORMAT_VERSION) or {}
-        task_name = {"classification": "classify", "regression": "regress"}.get(saved.task["head"], saved.task["head"])
-        if task_name not in cls.task_names:
-            raise InputError(
-                f"{storage.shown(folder)}: has a {saved.task['head']} head. Open it with bertune.Predictor."
-            )
-        model = cls(**stored.get("parameters", {}))
-        labels = saved.task.get("labels") or saved.task.get("tags")
-        of_a_command = {
-            "columns": [None] * 3,
-            "task_name": saved.settings["task_name"],
-            "classes": labels,
-            "listed": labels,
-        }
-        of_a_command["is_pair"] = not stored and "text_pair" in Predictor.load(folder).fields[None]
-        model._facts = stored.get("facts") or {**of_a_command, "form": "lists" if task_name == "multilabel" else "one"}
-        return model._opened(folder)
+        run = run_files.trained_run(folder)
+        head = run.task["head"]
+        if {"classification": "classify", "regression": "regress"}.get(head, head) not in cls.task_names:
+            raise InputError(f"{storage.shown(folder)}: has a {head} head. Open it with bertune.Predictor.")
+        if description := run_files.read_description(folder):
+            model = cls(**parameters.from_stored(description["parameters"]))
+            return model._opened(folder, description["facts"], [])
+
+        labels = run.task.get("labels") or run.task.get("tags")
+        facts = {"columns": [None] * 3, "task_name": run.settings["task_name"], "classes": labels, "listed": labels}
+        facts["is_pair"] = "text_pair" in Predictor.load(folder).fields[None]
+        facts["form"] = "lists" if head == "multilabel" else "one"
+        return cls()._opened(folder, facts, [])
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy cannot count on a temporary folder, so it carries the files."""
-        state = {**vars(self), "_predictor": None}
-        if state.pop("_cleaner", None) and "output_dir_" in state:
-            folder = Path(self.output_dir_)
-            state["_files"] = {str(x.relative_to(folder)): x.read_bytes() for x in folder.rglob("[!.]*") if x.is_file()}
-        return state
+        """A copy may be opened on another machine, so it carries the model's files and not their place."""
+        of_this_process = ("output_dir_", "_predictor", "_temporary")
+        state = {name: value for name, value in vars(self).items() if name not in of_this_process}
+        if "output_dir_" in vars(self):
+            state["_files"] = dict(run_files.copied_files(self._folder(), self._keeps_rows()))
+        return {**state, "_format_version": PICKLE_FORMAT_VERSION}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        version = state.pop("_format_version", 1)
+        storage.check_format_version(Path("The pickle"), {"format_version": version}, PICKLE_FORMAT_VERSION)
         files = state.pop("_files", None)
-        self.__dict__.update(state)
+        # A pickle of version 1 has a cache that is no longer used, and lacks the parameters that came later.
+        state.pop("_names", None)
+        self.__dict__.update({**self._defaults, "_temporary": [], **state})
         if files:
-            folder = self._scratch()
-            for name, content in files.items():
-                storage.make_folder((folder / name).parent)
-                (folder / name).write_bytes(content)
-            self._opened(folder)
+            temporary = TemporaryFolder()
+            run_files.write_copy(files.items(), temporary.path)
+            self._opened(temporary.path, self._facts, [temporary])
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -271,5 +281,16 @@ class TextEstimator(BaseEstimator):
         return tags
 
 
-def _as_json(value: Any) -> Any:
-    return value.item() if hasattr(value, "item") else str(value)
+def _label_files(facts: Mapping[str, Any]) -> dict[str, RowFile]:
+    listed = [*facts.get("listed", ()), *facts.get("kept", ())]
+    return {"labels_file": RowFile.of_labels(listed)} if listed else {}
+
+
+def _warn(message: str) -> None:
+    """At the caller's line, and on every call: `warnings.warn` would show a message only once for that line."""
+    frame = inspect.currentframe()
+    while frame and frame.f_back and frame.f_globals.get("__package__") == __package__:
+        frame = frame.f_back
+    assert frame is not None
+    module = frame.f_globals.get("__name__", "")
+    warnings.warn_explicit(message, UserWarning, frame.f_code.co_filename, frame.f_lineno, module)

@@ -1,29 +1,21 @@
 """Turns lists, arrays, frames and data sets into plain columns, and names a bad row by its index."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bertune.errors import InputError, excerpt, listing
-
-_TEXT_NAMES = ("text", "sentence", "tokens", "words")
-_LABEL_NAMES = ("label", "labels", "tags", "ner_tags", "target")
+from bertune.processors.requests import column_names
 
 
 class Columns(NamedTuple):
-    """The names of a table's columns, as far as they were given or found in training."""
+    """The names of a table's columns, as far as they were given or found in training. Stored pickles name it here."""
 
     text: Any = None
     pair: Any = None
     label: Any = None
-
-
-def column_names(table: Any) -> list[Any] | None:
-    """None for anything but a data frame, a Hugging Face data set or a dict of columns."""
-    names = table if isinstance(table, Mapping) else getattr(table, "column_names", getattr(table, "columns", None))
-    return None if names is None else list(names)
 
 
 def as_list(values: Any, name: str) -> list[Any]:
@@ -36,6 +28,8 @@ def as_list(values: Any, name: str) -> list[Any]:
 
 
 def _plain(value: Any) -> Any:
+    if hasattr(value, "as_py"):
+        return value.as_py()
     if isinstance(value, np.ndarray | list | tuple | set | frozenset):
         return [x.item() if isinstance(x, np.generic) else x for x in value]
     return value.item() if isinstance(value, np.generic) else value
@@ -49,27 +43,7 @@ def is_missing(value: Any) -> bool:
     )
 
 
-def find_columns(table: Any, y: Any, given: Columns) -> Columns:
-    """`y` may name the column of labels. Where it is None, they are looked for in the table."""
-    if (names := column_names(table)) is None:
-        return given
-    label = y if isinstance(y, str) else given.label
-    if label is None and y is None:
-        label = next((name for name in _LABEL_NAMES if name in names), None)
-    text, pair = given.text, given.pair
-    if text is None:
-        others = [name for name in names if name not in (label, pair)]
-        prose = others if len(others) == 1 else [x for x in others if isinstance(next(iter(table[x]), ""), str)]
-        if len(named := [name for name in others if name in _TEXT_NAMES]) == 1 and len(prose) != 2:
-            text = named[0]
-        elif len(prose) == 1 or (len(prose) == len(others) == 2 and pair is None):
-            text, pair = prose[0], prose[1] if prose[1:] else pair
-        else:
-            raise InputError(f"X has the columns {listing(map(repr, names))}. Say which is the text with text_column.")
-    return Columns(text, pair, label)
-
-
-def _column(table: Any, name: Any) -> list[Any]:
+def column_values(table: Any, name: Any) -> list[Any]:
     if name not in (names := column_names(table) or []):
         raise InputError(f"X has no column {name!r}. It has {listing(map(repr, names)) or 'no named columns'}.")
     return as_list(table[name], "X")
@@ -80,7 +54,7 @@ def texts_of(table: Any, columns: Columns, are_words: bool, name: str = "X") -> 
     if column_names(table) is None:
         rows = [x if isinstance(x, list) and not are_words else [x] for x in as_list(table, name)]
     else:
-        rows = [[*row] for row in zip(*(_column(table, x) for x in columns[:2] if x is not None), strict=True)]
+        rows = [[*row] for row in zip(*(column_values(table, x) for x in columns[:2] if x is not None), strict=True)]
     for index, row in enumerate(rows):
         if len(row) not in (1, 2) or len(row) != len(rows[0]):
             raise InputError(f"{name}[{index}] has {len(row)} texts. Give every row one text, or every row a pair.")
@@ -96,7 +70,7 @@ def labels_of(table: Any, y: Any, columns: Columns, count: int) -> list[Any]:
     if y is None and columns.label is None:
         raise InputError("There are no labels. Pass y, or the name of their column in X.")
     labels = (
-        _column(table, y if isinstance(y, str) else columns.label)
+        column_values(table, y if isinstance(y, str) else columns.label)
         if y is None or isinstance(y, str)
         else as_list(y, "y")
     )

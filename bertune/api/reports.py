@@ -1,0 +1,47 @@
+"""What an estimator's `report` gives."""
+
+import html
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from bertune import storage
+
+OF_TRAINING_ROWS = "These are the training rows, so the scores flatter the model. Pass other rows as X and y."
+
+_PAGE = "report.html"
+
+
+@dataclass(frozen=True)
+class Report:
+    """`results` are the metrics, and `path` is the page. A notebook shows the page."""
+
+    path: Path
+    results: Mapping[str, float]
+    of_training_rows: bool = False
+
+    def _repr_html_(self) -> str:
+        page = html.escape(self.path.read_text(encoding="utf-8"))
+        return f'<iframe title="Report" sandbox="allow-scripts" width="100%" height="700" srcdoc="{page}"></iframe>'
+
+
+def has_report(folder: Path) -> bool:
+    return (folder / _PAGE).is_file()
+
+
+def read_report(folder: Path, of_training_rows: bool = False) -> Report:
+    return Report(folder / _PAGE, storage.read_json_object(folder / "eval_results.json"), of_training_rows)
+
+
+def latest_results_folder(folder: Path) -> Path:
+    """A run keeps the results of any dev set but its first in a folder of their own."""
+    run = storage.read_json_object(folder / "run.json")
+    digest = run["inputs"]["dev"]["sha256"]
+    return folder if digest == run["first_dev_sha256"] else folder / f"eval_{digest[:8]}"
+
+
+def mark_as_of_training_rows(folder: Path) -> None:
+    """The page may be passed on without the warning that came with it."""
+    page = (folder / _PAGE).read_text(encoding="utf-8")
+    marked = page.replace("<main>", f'<main>\n<p class="warning">{OF_TRAINING_ROWS}</p>', 1)
+    storage.write_lines(folder / _PAGE, [marked])
