@@ -1,7 +1,7 @@
 """The files of an estimator's run, and the copies of them that a pickle and `save` hold."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -95,18 +95,15 @@ def write_copy(files: Iterable[tuple[str, bytes]], target: Path) -> None:
 def _with_rows_in(home: Path, content: Mapping[str, Any], source: Path) -> dict[str, Any]:
     """A `run.json` that looks in `home` for those of its files that `source` has among its rows."""
 
-    def moved(path: str | None) -> str | None:
-        if path is None or PurePath(path).parent.name != ROWS_FOLDER:
+    def moved(path: str) -> str:
+        if PurePath(path).parent.name != ROWS_FOLDER:
             return path
         inside = Path(ROWS_FOLDER, PurePath(path).name)
         return storage.shown(home / inside) if (source / inside).is_file() else path
 
     settings = {**content["settings"], "output_dir": storage.shown(home)}
-    settings |= {name: moved(settings.get(name)) for name in _SETTINGS_OF_ROWS}
-    notes = dict(content["notes"])
-    if plan := notes.get("held_out"):
-        notes["held_out"] = {**plan, "train_file": moved(plan["train_file"])}
-    return {**content, "settings": settings, "notes": notes}
+    settings |= {name: moved(settings[name]) for name in _SETTINGS_OF_ROWS if settings.get(name)}
+    return {**content, "settings": settings, "notes": _with_plan_paths(content["notes"], moved)}
 
 
 def _without_rows(content: Mapping[str, Any]) -> dict[str, Any]:
@@ -118,13 +115,19 @@ def _without_rows(content: Mapping[str, Any]) -> dict[str, Any]:
             settings[name] = None
     settings["output_dir"] = "."
 
-    notes = dict(content["notes"])
-    if plan := notes.get("held_out"):
-        # The plan stays, so that a command which is given those files again holds out the same rows.
-        notes["held_out"] = {**plan, "train_file": PurePath(plan["train_file"]).name}
-        if more := plan.get("more_train_files"):
-            notes["held_out"]["more_train_files"] = [PurePath(path).name for path in more]
+    # The plan stays, so that a command which is given those files again holds out the same rows.
+    notes = _with_plan_paths(content["notes"], lambda path: PurePath(path).name)
     return {**content, "settings": settings, "notes": notes, "without_rows": True}
+
+
+def _with_plan_paths(notes: Mapping[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
+    """The only paths among a run's notes are those of the files that its dev set was held out of."""
+    plan = dict(notes.get("held_out") or {})
+    if plan.get("train_file"):
+        plan["train_file"] = change(plan["train_file"])
+    if plan.get("more_train_files"):
+        plan["more_train_files"] = list(map(change, plan["more_train_files"]))
+    return {**notes, "held_out": plan} if plan else dict(notes)
 
 
 def _as_bytes(content: Mapping[str, Any]) -> bytes:
