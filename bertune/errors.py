@@ -23,6 +23,10 @@ class DamagedFileError(InputError):
     """A JSON file cannot be parsed. One that bertune wrote was most likely cut short by a crash."""
 
 
+class FolderInUseError(InputError):
+    """Another run holds the folder's lock."""
+
+
 class RunError(RuntimeError):
     """A run that had sound input and could not go on. The command exits with status 1."""
 

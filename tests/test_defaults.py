@@ -2,12 +2,14 @@
 
 import csv
 import json
+import pickle
 import shutil
 
 import numpy as np
 import pytest
 
-from bertune import Predictor
+from bertune import Predictor, TextClassifier
+from bertune import fit as bertune_run
 from bertune.cli import run_flags
 from bertune.errors import InputError
 from bertune.pipeline.preparation import prepare
@@ -196,3 +198,14 @@ def test_a_sentence_models_prompts_apply_and_are_kept(bertune, job, tmp_path):
     bertune(command="embed", **flags, init_checkpoint=model, prompt_name="document")
     np.testing.assert_allclose(np.load(tmp_path / "a.npy"), plain[1:], atol=1e-5)
     assert "It has: " in bertune(command="embed", **flags, init_checkpoint=model, prompt_name="passage", status=2)
+
+
+def test_an_estimator_that_was_saved_without_its_rows_still_shows_their_results(bertune, tmp_path, tiny_model):
+    texts, labels = zip(*moods(24, 1), strict=True)
+    model = TextClassifier(tiny_model, num_train_steps=2, dev_fraction=0.25, verbose=False).fit(texts, labels)
+    pickle.loads(pickle.dumps(model)).save(tmp_path / "saved")
+    assert bertune_run(do_train=False, do_eval=True, output_dir=tmp_path / "saved").results == model.report().results
+    assert "Pass --dev_file" in bertune("--do_eval", output_dir=tmp_path / "saved", max_seq_length=8, status=2)
+    assert "dev: 5 examples" in bertune(
+        "--do_eval", output_dir=tmp_path / "saved", dev_file=table(tmp_path / "a.tsv", moods(5, 2))
+    )

@@ -12,6 +12,7 @@ from bertune import storage, tf_internals
 from bertune.cli import console, cpu_tuning, run_flags
 from bertune.errors import InputError, RunError, SettingError
 from bertune.pipeline.progress import Progress
+from bertune.runs.run_settings import NO_RECIPE
 from bertune.serving.predictor import Predictor
 
 
@@ -36,7 +37,7 @@ def fit(*, verbose: bool = True, **settings: Any) -> Run:
 
     Args:
         verbose: Show progress and the log. Warnings are shown in any case.
-        **settings: The flags of `bertune run`, by name. None leaves one out, `recipe` too.
+        **settings: The flags of `bertune run`, by name. None leaves one out, and `recipe=None` means no recipe.
     """
     settings = {"do_train": True, "do_eval": settings.get("dev_file") is not None, "recipe": "auto", **settings}
     return run_with(settings, verbose)
@@ -44,6 +45,8 @@ def fit(*, verbose: bool = True, **settings: Any) -> Run:
 
 def run_with(values: Mapping[str, Any], verbose: bool, reword: Callable[[str], str] = str) -> Run:
     """`reword` is applied to every message."""
+    if "recipe" in values and values["recipe"] is None:
+        values = {**values, "recipe": NO_RECIPE}
     with _as_in_python(verbose, reword) as progress:
         settings = run_flags.parse(_arguments(values), owns_process=False)
         from bertune.pipeline.run import run

@@ -10,7 +10,7 @@ from typing import Any
 
 from bertune import storage
 from bertune.api import parameters, run_files
-from bertune.errors import InputError
+from bertune.errors import FolderInUseError, InputError
 from bertune.runs.saved_run import SavedRun
 
 # The runner trains no single model beside these.
@@ -93,9 +93,7 @@ def _claim(output_dir: Path, fit: Fit, stack: contextlib.ExitStack) -> Path:
         storage.make_folder(folder)
         try:
             stack.enter_context(storage.exclusive_use(folder))
-        except InputError as refusal:
-            if "is using it" not in str(refusal):
-                raise
+        except FolderInUseError:
             continue
         # Another fit may have come and gone before the lock was had.
         if suits(storage.fetch(folder)):

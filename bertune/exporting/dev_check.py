@@ -33,7 +33,8 @@ def dev_examples(settings: ExportSettings, run: SavedRun, task: ReadyTask) -> li
     examples = list(task.tasks.examples_of(task.tasks.members[0], read_examples(*paths)))
     if not examples and (settings.quantize or settings.score_on_dev):
         raise InputError(
-            f"{run.folder} keeps no dev set to score the export on. Run it with --do_eval, or add --noscore_on_dev."
+            f"{run.folder} keeps no dev set to score the export on. Run it with --do_eval and --dev_file, or add "
+            "--noscore_on_dev."
         )
     return examples
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import filelock
 
-from bertune.errors import InputError, RunError
+from bertune.errors import FolderInUseError, InputError, RunError
 from bertune.storage import mirror
 from bertune.storage.buckets import Bucket
 from bertune.storage.files import make_folder, pid_space
@@ -48,7 +48,9 @@ def exclusive_use(folder: Path, name: str = ".lock") -> Iterator[None]:
 
 
 def _in_use(folder: Path, by: str = "") -> InputError:
-    return InputError(f"{mirror.shown(folder)}: another run{by} is using it. Wait for that one, or use another folder.")
+    return FolderInUseError(
+        f"{mirror.shown(folder)}: another run{by} is using it. Wait for that one, or use another folder."
+    )
 
 
 @contextlib.contextmanager
