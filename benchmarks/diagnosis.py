@@ -17,7 +17,13 @@ TINY = "google/bert_uncased_L-2_H-128_A-2"
 
 
 def run(folder, *arguments, **flags):
-    flags = {"task_name": "classify", "init_checkpoint": TINY, "output_dir": folder, "eval_batch_size": 64} | flags
+    flags = {
+        "task_name": "classify",
+        "init_checkpoint": TINY,
+        "output_dir": folder,
+        "eval_batch_size": 64,
+        "recipe": "none",
+    } | flags
     command = [sys.executable, "-m", "bertune", "run", "--do_train", *arguments]
     subprocess.run([*command, *(f"--{name}={value}" for name, value in flags.items())], check=True)
 

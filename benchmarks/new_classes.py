@@ -19,7 +19,14 @@ ROWS_OF_EACH = 10
 def train(folder: Path, rows: list[list[str]], *flags: str) -> Predictor:
     with folder.with_suffix(".csv").open("w", newline="") as file:
         csv.writer(file).writerows([["text", "label"], *rows])
-    command = ["run", "--do_train", "--task_name=classify", f"--train_file={file.name}", f"--output_dir={folder}"]
+    command = [
+        "run",
+        "--do_train",
+        "--task_name=classify",
+        "--recipe=none",
+        f"--train_file={file.name}",
+        f"--output_dir={folder}",
+    ]
     assert main([*command, *flags]) == 0
     return Predictor.load(folder)
 

@@ -1,4 +1,4 @@
-"""The recipe beside today's defaults, TF-IDF and the frozen model, by the report's paired test.
+"""The recipe beside the original's defaults, TF-IDF and the frozen model, by the report's paired test.
 
 DATA holds MRPC, SST-2, banking77, snips and goemotions. No run is shown the rows that it is scored on until it has
 trained. Finished runs in WORK are kept: python benchmarks/recipe.py DATA WORK [--parts few_shot whole cut windows]
@@ -146,7 +146,7 @@ def compare(data, work, part, names):
     for name in names:
         train = read(data, name, True)
         sets[name] = (train if part == "whole" else random.Random(0).sample(train, 500), read(data, name, False))
-    ways = {"recipe": {"recipe": "auto"}, "defaults": {"predict_batch_size": 32}}
+    ways = {"recipe": {"recipe": "auto"}, "defaults": {"recipe": "none", "predict_batch_size": 32}}
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         runs = {
             (name, way): pool.submit(

@@ -103,16 +103,18 @@ def _survey(task: ReadyTask) -> tuple[int, list[Sequence[str]]]:
 def _facts(task: ReadyTask, hardware: Hardware) -> Facts:
     settings, config, origin, members = task.settings, task.model.config, task.model.origin, task.tasks.members
     rows, sample = _survey(task)
-    processor, described = members[0].task if len(members) == 1 else None, task.tasks.describe()
+    processor, described = members[0].task if len(members) == 1 else None, [member.describe() for member in members]
     kind = "tags" if isinstance(processor, TaggingProcessor) else "other"
     if isinstance(processor, SentenceProcessor):
         kind = "pair" if any(len(texts) > 1 for texts in sample) else "text"
+    if len(members) > 1 and all(member.task.takes_recipe for member in members):
+        kind = "mixture"
     ids = task.model.encoder.tokenizer.batch_ids([" ".join(texts) for texts in sample])
     loading, strategy = task.head_loading(), hardware.train_strategy
     return Facts(
         kind,
         rows,
-        labels=len(described.get("tags") or described.get("labels") or ()),
+        labels=sum(len(facts.get("tags") or facts.get("labels") or ()) for facts in described),
         lengths=[len(own) + 3 for own in ids],
         dev_rows=sum(1 for x in members for _ in x.read_rows(Split.DEV)) if settings.do_eval else 0,
         width=config.hidden_size,
@@ -121,10 +123,12 @@ def _facts(task: ReadyTask, hardware: Hardware) -> Facts:
         device=hardware.kind,
         shares=(strategy.num_replicas_in_sync if strategy else 1) * settings.batches.gradient_accumulation_steps,
         has_threshold=isinstance(processor, MultiLabelProcessor) and "tune_threshold" in task.tasks.options,
-        can_start_linearly=kind != "other" and bool(origin.pretrained) and can_start_linearly(members[0].create_head()),
+        can_start_linearly=kind not in ("other", "mixture")
+        and bool(origin.pretrained)
+        and can_start_linearly(members[0].create_head()),
         has_trained_head=bool(loading.get("load_head") or loading.get("head_of")),
         has_dropout=config.hidden_dropout_prob > 0,
         shares_layers=len(set(task.model.backbone.weights_of_layers(config))) < config.num_hidden_layers,
         inherited_length=task.model.encoder.longest_record if origin.parent_run else 0,
-        may_choose_on_dev=settings.inputs.options.dev_fold is None,
+        may_choose_on_dev=settings.may_choose_on_dev(),
     )

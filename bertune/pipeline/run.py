@@ -52,6 +52,16 @@ from bertune.storage.scratch import scratch_folder
 
 Results = dict[str, Any]
 
+_CHANGING_NO_RESULT = {
+    "output_dir",
+    "do_train",
+    "do_eval",
+    "do_predict",
+    "predict_from_file",
+    "predictions_file",
+    "recipe",
+}
+
 _log = logging.getLogger(__name__)
 
 

@@ -276,6 +276,11 @@ class RunSettings(Settings):
         changed = self.changed(values)
         return dataclasses.replace(changed, inputs=dataclasses.replace(changed.inputs, options=options))
 
+    def may_choose_on_dev(self) -> bool:
+        """Whether dev may choose a threshold or a checkpoint unasked. A fold and a test set must stay unseen."""
+        is_test_set = self.inputs.dev_file is not None and self.inputs.dev_file == self.inputs.predict_from_file
+        return self.do_train and not (self.inputs.options.dev_fold or is_test_set)
+
     def names_onnx(self) -> bool:
         return is_onnx_export(self.model.init_checkpoint or self.output_dir)
 

@@ -211,8 +211,7 @@ def _task_setup(settings: RunSettings, model: ModelSource, earlier: SavedRun | S
         eval_batch_size=settings.batches.eval_batch_size,
         parent=parent,
         published=functools.partial(sentence_models.text_settings, origin.pretrained),
-        # A fold's score stands for that of new rows.
-        may_tune=settings.do_train and not inputs.options.dev_fold,
+        may_tune=settings.may_choose_on_dev(),
         is_original=not (settings.do_train or origin.own_run or origin.parent_run or is_published),
     )
 

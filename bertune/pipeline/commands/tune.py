@@ -109,6 +109,9 @@ def tune(settings: TuneSettings, progress: Progress) -> dict[str, Any]:
     if asked.do_predict:
         best = {"output_dir": folder / "best", "cache_dir": base.cache_dir, "do_train": False, "do_eval": False}
         run(asked.with_flags(best), progress)
+    _log.info(
+        "The best trial was chosen on dev, so its score is a little high. --do_eval and --dev_file score other rows."
+    )
     _log.info("The best run is %s, and the search is shown in %s.", folder / "best", folder / "tune.html")
     return {job.best_metric: study.best_value, **study.best_params}
 
