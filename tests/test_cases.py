@@ -83,16 +83,15 @@ def test_a_word_may_be_a_space(case, file):
     assert ([len(x.words) for x in examples], entities(examples)) == ([6, 5, 3], THREE_ENTITIES)
 
 
-def test_numbers_as_tags_ask_for_their_names(case, caplog):
-    case("tagging", "outside-tag-scored/numbers.jsonl")
-    assert [x.message for x in caplog.records if x.levelname == "WARNING" and "--labels_file" in x.message]
-
-
 @pytest.mark.parametrize(
     ("task", "file", "message"),
     [
         ("tagging", "outside-tag-scored/zero.conll", r"zero.conll:3: '0' is not O"),
+        ("tagging", "outside-tag-scored/numbers.jsonl", "the tags are numbers.*--labels_file"),
         ("tagging", "conll-comment-lines/germeval.tsv", "--label_column"),
+        ("classify", "no-gold-label/minus-one.jsonl", "minus-one.jsonl:7: .*--skip_labels=-1 .*--labels_file"),
+        ("classify", "short-encodings/windows-1252.csv", "'“olé…”' with --encoding=cp1252"),
+        ("classify", "short-encodings/gb18030.csv", "'好 差' with --encoding=gb18030"),
         ("classify", "unclosed-last-quote/cut-text.csv", "cut-text.csv:5: a cell opens with a quotation mark"),
         ("classify", "unclosed-last-quote/cut-label.csv", "cut-label.csv:4: a cell opens with a quotation mark"),
     ],
@@ -121,11 +120,10 @@ def test_one_odd_answer_does_not_make_prodigys_rejections_count(tmp_path):
         support.prepared("multilabel", train_file=support.write_lines(tmp_path / "a.jsonl", rows))
 
 
-def test_entity_types_that_look_alike_are_tidied_or_warned_of(tmp_path, caplog):
+def test_entity_types_that_look_alike_are_one(tmp_path):
     rows = [json.dumps({"text": "Oslo", "label": [[0, 4, kind]]}) for kind in ("LOC", " LOC ", "loc")]
     task = support.prepared("tagging", train_file=support.write_lines(tmp_path / "a.jsonl", rows))
-    assert task.describe()["tags"] == ["O", "B-LOC", "I-LOC", "B-loc", "I-loc"]
-    assert "look alike, and are kept apart: 'LOC', 'loc'" in caplog.text
+    assert task.describe()["tags"] == ["O", "B-LOC", "I-LOC"]
 
 
 @pytest.mark.parametrize("file", ["train.conllu", "no-free-comment.conllu"])
@@ -143,18 +141,12 @@ def test_germevals_source_lines_are_no_words(case):
     assert entities(examples) == [[("Werft Moorhagen", "ORG")], [("Tannwik", "LOC")]]
 
 
-@pytest.mark.parametrize(("file", "mark"), [("minus-one.jsonl", "-1"), ("dash.jsonl", "-")])
-def test_a_mark_for_no_label_is_warned_of_and_can_be_left_out(case, caplog, file, mark):
-    assert len(case("classify", f"no-gold-label/{file}")) == 7
-    assert f"{mark!r} of 1 row is learned as a class. If it means none, pass --skip_labels={mark}" in caplog.text
-    assert list(counts(case("classify", f"no-gold-label/{file}", skip_labels=mark)).values()) == [2, 2, 2]
+@pytest.mark.parametrize(
+    ("file", "mark", "flags"), [("minus-one.jsonl", "-1", {"skip_labels": "-1"}), ("dash.jsonl", "-", {})]
+)
+def test_the_rows_with_a_mark_for_no_label_are_left_out(case, file, mark, flags):
+    assert list(counts(case("classify", f"no-gold-label/{file}", **flags)).values()) == [2, 2, 2]
     assert case.task.left_out_of_training() == {f"have the label {mark!r}": 1}
-
-
-def test_a_task_that_cannot_skip_labels_does_not_name_that_flag(tmp_path, caplog):
-    path = support.write_lines(tmp_path / "a.csv", ["text,labels", "a b,-1", "c d,x", "e f,y"])
-    support.prepared("multilabel", train_file=path)
-    assert "If it means none, take it out of the file" in caplog.text
 
 
 def test_no_break_spaces_may_stand_around_a_phrases_bar(tmp_path):
@@ -233,17 +225,6 @@ def test_a_span_inside_a_word_is_counted_and_two_that_overlap_are_refused(tmp_pa
     assert "1 of its 1 spans begin or end inside a word" in caplog.text
     with pytest.raises(InputError, match=r"a.jsonl:1: the spans 'Oslo' and 'Oslobound' overlap"):
         read([3, 7, "LOC"], [3, 12, "X"])
-
-
-@pytest.mark.parametrize(("file", "text"), [("windows-1252.csv", "“olé…”"), ("gb18030.csv", "The kettle boils")])
-def test_a_short_file_of_another_encoding_is_shown_or_refused(case, caplog, file, text):
-    try:
-        case("classify", f"short-encodings/{file}")
-    except InputError as error:
-        assert "--encoding=cp1252, gb18030" in str(error)  # noqa: PT017, RUF100
-    else:
-        assert text in caplog.text
-        assert "pass --encoding" in caplog.text
 
 
 def test_raw_text_is_cut_at_punctuation(tmp_path):

@@ -4,7 +4,6 @@ import csv
 import gzip
 import io
 import json
-import logging
 
 import openpyxl
 import pyarrow
@@ -62,8 +61,7 @@ SAVED = {
     "semicolons.csv": delimited(delimiter=";").encode(),
     "hint.csv": ("sep=;\n" + delimited(delimiter=";")).encode(),
     "utf16.txt": delimited(delimiter="\t", ending="\r\n").encode("utf-16"),
-    "utf16_unmarked.csv": delimited().encode("utf-16-le"),
-    "windows.csv": delimited().encode("cp1252"),
+    "utf32.csv": delimited().encode("utf-32"),
     "titled.csv": ("Mail, exported in May\n\n".replace(",", "") + delimited()).encode(),
     "all_quoted.tsv": delimited(delimiter="\t", quoting=csv.QUOTE_ALL).encode(),
     "no_header.csv": delimited(header=None).encode(),
@@ -99,10 +97,37 @@ def test_every_way_of_saving_gives_the_same_examples(tmp_path, name):
     assert rows_of(saved(tmp_path, name, SAVED[name])) == ROWS
 
 
-@pytest.mark.parametrize("name", ["windows.csv", "utf16_unmarked.csv"])
-def test_a_guessed_encoding_is_announced(tmp_path, caplog, name):
-    rows_of(saved(tmp_path, name, SAVED[name]))
-    assert "pass --encoding" in caplog.text
+@pytest.mark.parametrize(
+    ("text", "encoding", "shown"),
+    [
+        ("un très bon café", "cp1252", "'très café'"),
+        ("już świetna łódź", "cp1250", "'już świetna łódź'"),
+        ("çok şık ayakkabı", "cp1254", "'çok şık'"),
+        ("да нет", "cp1251", "'да нет'"),
+        ("とても良い", "cp932", "'とても良い'"),
+        ("plain words", "utf-16-le", "plain words"),
+    ],
+)
+def test_no_encoding_is_guessed_and_the_right_one_is_shown(tmp_path, text, encoding, shown):
+    rows = [("fine", "a"), (text, "b")]
+    path = saved(tmp_path, "x.csv", delimited(rows).encode(encoding))
+    with pytest.raises(InputError, match=r"x.csv(:3)?: is not") as refusal:
+        rows_of(path)
+    assert any(shown in line and f"--encoding={encoding}" in line for line in str(refusal.value).splitlines())
+    assert rows_of(path, encoding=encoding) == rows
+
+
+def test_one_foreign_line_in_a_utf_8_file_is_named(tmp_path):
+    path = saved(tmp_path, "x.csv", delimited([("€5 off", "a"), ("ok", "b")]).encode() + "naïve,a\n".encode("cp1252"))
+    with pytest.raises(InputError, match=r"x.csv:4: is not valid UTF-8. Other lines are UTF-8, which --encoding"):
+        rows_of(path)
+
+
+def test_the_encoding_of_one_file_does_not_garble_another_that_is_utf_8(tmp_path):
+    train = saved(tmp_path, "train.csv", delimited().encode("cp1252"))
+    dev = saved(tmp_path, "dev.csv", delimited())
+    assert rows_of(train, encoding="cp1252") == ROWS
+    assert rows_of(train, split=Split.DEV, dev_file=dev, encoding="cp1252") == ROWS
 
 
 @given(st.lists(st.sampled_from(["😀", "♥", "好", "→", "é", "#@!", "lol", " ", "a|b"]), min_size=1, max_size=8))
@@ -115,14 +140,16 @@ def test_valid_utf_8_is_never_taken_for_another_encoding(tmp_path_factory, piece
 
 def test_an_accent_after_megabytes_of_ascii_is_read(tmp_path):
     lines = ["a good film,pos"] * 200_000 + ["un très bon café,pos"]
-    file = TextFile(saved(tmp_path, "late.csv", "\n".join(lines).encode("cp1252")))
-    assert [line for _, line in file.lines()] == lines
+    path = saved(tmp_path, "late.csv", "\n".join(lines).encode("cp1252"))
+    with pytest.raises(InputError, match=r"late.csv:200001: "):
+        TextFile(path)
+    assert [line for _, line in TextFile(path, "cp1252").lines()] == lines
 
 
 def test_another_encoding_is_asked_for_and_then_read(tmp_path):
     rows = [("这部电影很好看", "好"), ("这部电影不好看", "差")]
     path = saved(tmp_path, "gb.csv", delimited(rows).encode("gb18030"))
-    with pytest.raises(InputError, match=r"gb.csv:2: is not valid UTF-8.*--encoding"):
+    with pytest.raises(InputError, match=r"(?s)gb.csv:2: is not valid UTF-8.*--encoding=gb18030"):
         rows_of(path)
     assert rows_of(path, encoding="gb18030") == rows
 
@@ -210,17 +237,14 @@ def test_labels_may_be_line_numbers_of_a_list(tmp_path):
     assert rows_of(path, labels_file=names) == [("a b", "glad"), ("c d", "sad")]
 
 
-def test_labels_that_look_alike_are_joined_or_pointed_out(tmp_path, caplog):
+def test_labels_that_look_alike_are_joined(tmp_path):
     path = write_lines(tmp_path / "x.csv", ["text,label", "a,café", "b,cafe\u0301 ", "c,Spam", "d,spam."])
-    assert [label for _, label in rows_of(path)] == ["café", "café", "Spam", "spam."]
-    assert "look alike, and are kept apart: 'Spam', 'spam.'" in caplog.text
+    assert [label for _, label in rows_of(path)] == ["café", "café", "Spam", "Spam"]
 
 
-def test_numbers_may_have_a_decimal_comma_and_a_footer_is_pointed_out(tmp_path, caplog):
+def test_numbers_may_have_a_decimal_comma(tmp_path):
     path = write_lines(tmp_path / "x.csv", ["text;score", "a b;2,5", "c d;-1e1", "Total;-7,5"])
-    with caplog.at_level(logging.WARNING):
-        assert [label for _, label in rows_of(path, "regress")] == [2.5, -10.0, -7.5]
-    assert "x.csv:4: 'Total' is read as an example" in caplog.text
+    assert [label for _, label in rows_of(path, "regress")] == [2.5, -10.0]
 
 
 @pytest.mark.parametrize(

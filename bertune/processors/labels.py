@@ -1,6 +1,7 @@
 """A task's labels: learned or listed, checked, and weighted."""
 
 import collections
+import functools
 import json
 import logging
 import math
@@ -13,10 +14,10 @@ from typing import Any
 from bertune.data.readers.tables import FASTTEXT_PREFIX
 from bertune.data.readers.text_files import TextFile
 from bertune.errors import InputError, did_you_mean, excerpt, listing
+from bertune.processors.label_spellings import are_one_label, looks
 
 MAX_LABELS = 50_000
 
-_NO_LABEL_MARKS = ("-1", "-", "?", "-100", "nan", "NaN")
 _INTEGER = re.compile(r"-?[0-9]{1,18}")
 
 _log = logging.getLogger(__name__)
@@ -46,15 +47,9 @@ def read_label_list(path: Path, encoding: str | None) -> list[str]:
     return labels
 
 
-def _looks(label: str) -> str:
-    """The same for labels that differ only in letter case, width, spacing, quotation marks or a final stop."""
-    return "".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".。").strip("\"'")
-
-
-def warn_of_twins(names: list[str]) -> None:
-    folded = collections.Counter(map(_looks, names))
-    if twins := [name for name in names if folded[_looks(name)] > 1]:
-        _log.warning("These labels look alike, and are kept apart: %s.", listing(map(excerpt, twins), 6))
+def sorted_labels(labels: Iterable[str]) -> list[str]:
+    """So that the order of the rows does not matter."""
+    return sorted(labels, key=lambda name: (0, int(name), name) if _INTEGER.fullmatch(name) else (1, 0, name))
 
 
 class LabelSet:
@@ -66,6 +61,7 @@ class LabelSet:
         self._allow_unseen = allow_unseen
         self._ids = {name: index for index, name in enumerate(self.names)}
         self._unseen: set[str] = set()
+        self._respelled: set[str] = set()
         if len(self._ids) != len(self.names):
             raise InputError(f"The labels must all differ, and are: {listing(self.names)}.")
         if len(self.names) > MAX_LABELS:
@@ -73,23 +69,25 @@ class LabelSet:
                 f"There are {len(self.names):,} labels, and the limit is {MAX_LABELS:,}. Check --label_column."
             )
 
-    @classmethod
-    def learned(cls, found: Mapping[str, int], allow_unseen: bool, can_skip: bool = False) -> "LabelSet":
-        """Sorted, so that the order of the rows does not matter."""
-        names = sorted(found, key=lambda name: (0, int(name), name) if _INTEGER.fullmatch(name) else (1, 0, name))
-        warn_of_twins(names)
-        # Beside 1 and perhaps 0, -1 is a class.
-        marks = [name for name in names if name in _NO_LABEL_MARKS and set(names) - {"-1", "0", "1"}]
-        for mark in marks:
-            rows = f"{found[mark]:,} row{'s' * (found[mark] != 1)}"
-            remedy = f"pass --skip_labels={mark}" if can_skip else "take it out of the file"
-            _log.warning("The label %r of %s is learned as a class. If it means none, %s.", mark, rows, remedy)
-        return cls(names, allow_unseen=allow_unseen)
+    @functools.cached_property
+    def _by_looks(self) -> dict[str, list[str]]:
+        groups: dict[str, list[str]] = {}
+        for name in self.names:
+            groups.setdefault(looks(name), []).append(name)
+        return groups
 
     def __len__(self) -> int:
         return len(self.names)
 
     def find(self, value: Any) -> str | None:
+        """The label that a cell stands for, in any spelling that can mean only one."""
+        if (label := self.find_exactly(value)) is not None:
+            return label
+        label = tidy_label(value)
+        alike = self._by_looks.get(looks(label), [])
+        return alike[0] if len(alike) == 1 and are_one_label([label, *alike]) else None
+
+    def find_exactly(self, value: Any) -> str | None:
         if str(value) in self._ids:
             return str(value)
         label = tidy_label(value)
@@ -104,7 +102,12 @@ class LabelSet:
         self, value: Any, place: str, remedy: str = "Correct it, or remove the row.", lenient: bool = False
     ) -> str:
         """The label that a cell stands for. An unseen one, where allowed, is kept as it is and can only be missed."""
+        if (label := self.find_exactly(value)) is not None:
+            return label
         if (label := self.find(value)) is not None:
+            if str(value) not in self._respelled:
+                _log.info("%s: %r is read as %r, here and wherever else it occurs.", place, str(value), label)
+                self._respelled.add(str(value))
             return label
         problem = f"{place}: the label {excerpt(value)} is not one of: {listing(self.names)}."
         if not (self._allow_unseen or lenient):

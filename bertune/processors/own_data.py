@@ -4,13 +4,15 @@ import abc
 import collections
 import itertools
 import logging
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from bertune.errors import InputError, listing
+from bertune.errors import InputError
 from bertune.processors.inputs import MissingSplitError, Split, TaskInputs, TaskSetup, TrainFilesOptions
-from bertune.processors.labels import MAX_LABELS, LabelSet, are_numbers, read_label_list
+from bertune.processors.labels import MAX_LABELS, LabelSet, read_label_list, sorted_labels, tidy_label
+from bertune.processors.learned_labels import FoundLabels
+from bertune.processors.missing_labels import MARKS, Meaning, doubt, meaning_among_classes
 from bertune.processors.roles import Processor
 from bertune.settings import setting
 
@@ -22,7 +24,17 @@ UNSEEN_REMEDY = "Correct it, or pass --allow_unseen_labels to count it as an err
 _log = logging.getLogger(__name__)
 
 
-class LabelListOptions(TrainFilesOptions):
+class SkippingOptions(TrainFilesOptions):
+    """Tasks that learn their labels."""
+
+    skip_labels: str | None = setting(
+        None,
+        "Leave out the rows with these labels, such as -1,NA. For regress, none keeps every number.",
+        remembered=True,
+    )
+
+
+class LabelListOptions(SkippingOptions):
     """Tasks that learn their labels."""
 
     labels_file: Path | None = setting(
@@ -39,10 +51,19 @@ class LearningOptions(LabelListOptions):
     class_weights: str | None = setting(None, "Weights in the loss: balanced, or pairs such as spam=3,ham=1.")
 
 
+def listing_remedy(label: str, listed: Path | None) -> str:
+    """For a label that a list of them lacks."""
+    if label in MARKS:
+        return f"If it means none, pass --skip_labels={label}. Otherwise add it to {listed or '--labels_file'}."
+    return f"Correct it, or add it to {listed or '--labels_file'}."
+
+
 class OwnDataProcessor(Processor):
     """A subclass finds and reads files, learns its labels from the training examples, and checks examples by them."""
 
     allows_unseen_labels = False
+    # Whether a row has one class. Where it has several or none, a mark such as `-` may as well stand for an empty list.
+    has_one_label = False
 
     @abc.abstractmethod
     def find_file(self, split: Split, inputs: TaskInputs) -> Path | None:
@@ -67,8 +88,26 @@ class OwnDataProcessor(Processor):
     def expected_name(self, split: Split) -> str:
         return f"{split.title}.*"
 
+    def labels_of(self, example: Any) -> Sequence[str]:
+        """As the file has them. --skip_labels leaves an example out by these."""
+        return ()
+
+    def classes(self) -> LabelSet | None:
+        """With `has_one_label`, those of which an example's first label is one, once they are settled."""
+        return None
+
+    def notes(self) -> dict[str, Any]:
+        return {**super().notes(), "settles_doubts": self._settles_doubts}
+
+    def settles_doubts(self, split: Split) -> bool:
+        """A run that began by taking every row as an example goes on with those rows, and holds out the same ones."""
+        return self._settles_doubts or (split is not Split.TRAIN and not self.setup.is_training)
+
     def prepare(self, setup: TaskSetup) -> None:
         self.setup = setup
+        self._settles_doubts = setup.saved is None or setup.saved.get("settles_doubts", False)
+        unwanted = setup.settled(SkippingOptions).skip_labels or ""
+        self.unwanted_labels = set(filter(None, map(tidy_label, unwanted.split(","))))
         self._skipped: collections.Counter[str] = collections.Counter()
         if setup.is_training or setup.saved is None:
             self.learn(self._examples_to_learn_from())
@@ -94,7 +133,40 @@ class OwnDataProcessor(Processor):
         if split is Split.TRAIN:
             paths += inputs.more_train_files()
             self._skipped.clear()
-        return itertools.chain.from_iterable(self.read_file(path, split) for path in paths)
+        return itertools.chain.from_iterable(self._labelled(path, split) for path in paths)
+
+    def _labelled(self, path: Path, split: Split) -> Iterator[Placed]:
+        """Without the rows whose label means none. A file to predict keeps them all."""
+        skipped: collections.Counter[str] = collections.Counter()
+        for place, example in self.read_file(path, split):
+            mark = None if split is Split.TEST else self._mark_of_none(example, place, split)
+            if mark is None:
+                yield place, example
+            else:
+                skipped[f"have the label {mark!r}"] += 1
+        self.leave_out(path, split, skipped)
+
+    def leave_out(self, path: Path, split: Split, skipped: Mapping[str, int]) -> None:
+        """As `count_skipped`, for rows of which the log has not yet told."""
+        self.count_skipped(split, skipped)
+        for reason, count in skipped.items():
+            _log.info("%s: %d rows %s, and are left out.", path, count, reason)
+
+    def _mark_of_none(self, example: Any, place: str, split: Split) -> str | None:
+        labels = self.labels_of(example)
+        if unwanted := self.unwanted_labels.intersection(labels):
+            return min(unwanted)
+        classes = self.classes()
+        if classes is None or labels[0] not in MARKS or classes.find(labels[0]) or not self.settles_doubts(split):
+            return None
+        # Where labels may be given by their numbers, -1 is beside those.
+        is_number = classes.numbered and labels[0].removeprefix("-").isdecimal()
+        meaning = Meaning.DOUBTFUL if is_number else meaning_among_classes(labels[0], classes.names)
+        if meaning is Meaning.DOUBTFUL and not self.unseen_labels_allowed():
+            raise InputError(
+                doubt(place, labels[0], self.unwanted_labels, "pass --allow_unseen_labels to count it as an error")
+            )
+        return labels[0] if meaning is Meaning.NONE else None
 
     def left_out_of_training(self) -> Mapping[str, int]:
         return dict(self._skipped)
@@ -104,40 +176,23 @@ class OwnDataProcessor(Processor):
         if split is Split.TRAIN:
             self._skipped.update(counts)
 
-    def inherited(self, key: str, found: Collection[str]) -> list[str]:
-        """The labels that the model to start from has under `key`, if the training file has one of them too.
-
-        A run that resumes has those that it began with. Numbers are not inherited, since any two tasks share those.
-        """
-        if self.setup.saved is not None:
-            return [name for name in self.setup.saved.get(key) or () if name not in found]
-        earlier = (self.setup.parent or {}).get(key) or ()
-        if are_numbers(earlier) or not set(earlier) & set(found) - {"O"}:
-            return []
-        if absent := [name for name in earlier if name not in found]:
-            _log.info(
-                "No training row has %s, which the model keeps. --labels_file would drop them.", listing(absent, 6)
-            )
-        return absent
-
     def learn_labels(
-        self, labelled: Iterable[tuple[str, Iterable[str]]], listed: Path | None
+        self, labelled: Iterable[tuple[str, Iterable[str]]], listed: Path | None, flag: str = "labels_file"
     ) -> tuple[LabelSet, collections.Counter[str]]:
         """The labels of `listed`, or else those in the (place, labels) pairs, and how often each occurs there."""
         known = LabelSet(read_label_list(listed, self.setup.inputs.reading.encoding), numbered=True) if listed else None
-        counts: collections.Counter[str] = collections.Counter()
+        found = FoundLabels(self.setup, flag, self.unwanted_labels)
         for place, labels in labelled:
             for label in labels:
-                counts[known.parse(label, place, f"Correct it, or add it to {listed}.") if known else label] += 1
-            if len(counts) > MAX_LABELS:
+                found.add(known.parse(label, place, listing_remedy(label, listed)) if known else label, place)
+            if len(found.counts) > MAX_LABELS:
                 raise InputError(
                     f"{place}: there are over {MAX_LABELS:,} labels by here, the limit. Check --label_column."
                 )
         if known:
-            return LabelSet(known.names, True, self.unseen_labels_allowed()), counts
-        with_inherited = dict.fromkeys(self.inherited("labels", counts), 0) | counts
-        can_skip = hasattr(self.Options, "skip_labels")
-        return LabelSet.learned(with_inherited, self.unseen_labels_allowed(), can_skip), counts
+            return LabelSet(known.names, True, self.unseen_labels_allowed()), found.counts
+        counts = found.settled(found.earlier("labels"), may_drop=self.has_one_label)
+        return LabelSet(sorted_labels(counts), allow_unseen=self.unseen_labels_allowed()), counts
 
     def unseen_labels_allowed(self) -> bool:
         given = self.setup.inputs.options.allow_unseen_labels

@@ -2,14 +2,13 @@
 
 import itertools
 import logging
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from bertune import storage
 from bertune.data.readers.column_roles import LABEL_NAMES, TEXT_NAMES, Tiers, Wanted
-from bertune.data.readers.labelled_tables import LabelledTable
+from bertune.data.readers.labelled_tables import LabelledTable, RowRules
 from bertune.data.readers.read_options import ColumnChoice
 from bertune.data.readers.text_files import read_aligned
 from bertune.errors import InputError
@@ -21,8 +20,6 @@ from bertune.reports import prediction_table
 from bertune.settings import Settings, setting
 
 WORDS_FILE, TAGS_FILE, LABEL_FILE = "seq.in", "seq.out", "label"
-
-_FOOTER = re.compile(r"\s*((grand )?totals?|sum|average|mean|合计|总计)\s*:?\s*", re.IGNORECASE)
 
 _log = logging.getLogger(__name__)
 
@@ -40,6 +37,11 @@ class TableOptions(Settings):
 
     predictions_file: str | None = setting(
         None, "Also write the predicted rows and answers to this .csv, .xlsx or .parquet."
+    )
+    footer: bool | None = setting(
+        None,
+        "Whether a last row that may be an example or a footer is a footer. With --nofooter no row is.",
+        remembered=True,
     )
 
 
@@ -113,7 +115,10 @@ class UserFileProcessor(OwnDataProcessor):
             (ColumnChoice(), None) if is_source and self.setup.is_training else (self._columns, self._is_pair)
         )
         wanted = Wanted(inputs.columns, remembered, split is not Split.TEST, is_pair, self.label_names, self.text_names)
-        table = LabelledTable(path, inputs.reading, wanted, (lambda cell: False) if is_source else self.is_label)
+        settles = self.settles_doubts(split)
+        footer = self.setup.settled(TableOptions).footer if settles else False
+        rules = RowRules(keeps_places=split is Split.TEST, footer=footer, refuses_cut_texts=settles)
+        table = LabelledTable(path, inputs.reading, wanted, (lambda cell: False) if is_source else self.is_label, rules)
         if is_source:
             self._columns = table.chosen()
             self._is_pair = self._columns.text_pair_column is not None
@@ -123,13 +128,10 @@ class UserFileProcessor(OwnDataProcessor):
         """Examples whose `label` is the cell as it stands: a text, a list, or None in a file to predict."""
         names = (WORDS_FILE,) if split is Split.TEST else (WORDS_FILE, LABEL_FILE)
         if files := aligned_files(path, *names):
-            for number, (text, *label) in read_aligned(files, self.setup.inputs.reading.encoding):
+            for number, (text, *label) in read_aligned(files, self.setup.inputs.reading.encoding, split is Split.TEST):
                 yield f"{files[-1]}:{number}", InputExample(None, text, None, label[0] if label else None)
             return
-        row, text = None, ""
         for row in (table := self.open_table(path, split)):
             text = " ".join(row.text) if isinstance(row.text, list) else row.text
             yield row.place, InputExample(row.id, text, row.pair, row.label)
         self.count_skipped(split, table.left_out)
-        if row is not None and _FOOTER.fullmatch(text):
-            _log.warning("%s: %r is read as an example. If it is the table's footer, remove it.", row.place, text)

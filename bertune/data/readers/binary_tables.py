@@ -12,7 +12,7 @@ from typing import Any
 
 from bertune.data.readers.delimited import HeaderTest
 from bertune.data.readers.json_rows import to_cell
-from bertune.data.readers.rows import Cell, Row, Table, filled_width
+from bertune.data.readers.rows import Cell, Row, Table, filled_rows, filled_width
 from bertune.errors import InputError, listing
 
 MAX_UNPACKED_XLSX_BYTES = 2 * 2**30
@@ -51,7 +51,10 @@ def open_xlsx(path: Path, sheet_name: str | None, is_header: HeaderTest) -> Tabl
             if any("sharedStrings" in x.filename and x.file_size > MAX_XLSX_STRINGS_BYTES for x in archive.infolist()):
                 raise InputError(f"{path}: holds over {MAX_XLSX_STRINGS_BYTES >> 20} MiB of text. Save it as CSV.")
         with _workbook(path) as workbook:
-            openings = {x.title: list(itertools.islice(_sheet_rows(x), _HEADER_ROWS)) for x in workbook.worksheets}
+            openings = {
+                sheet.title: list(itertools.islice(filled_rows(_sheet_rows(sheet)), _HEADER_ROWS))
+                for sheet in workbook.worksheets
+            }
     filled = [name for name, rows in openings.items() if rows] or list(openings)[:1]
     with_header = [name for name in filled if any(is_header(cells) for _, cells in openings[name])]
     choices = [sheet_name] if sheet_name else with_header if len(with_header) == 1 else filled
@@ -62,9 +65,8 @@ def open_xlsx(path: Path, sheet_name: str | None, is_header: HeaderTest) -> Tabl
     def rows() -> Iterator[Row]:
         with _reading(path, "xlsx"), _workbook(path) as workbook:
             # A workbook does not store the empty cells at the end of a row.
-            yield from (
-                (number, cells + [""] * (width - len(cells))) for number, cells in _sheet_rows(workbook[choices[0]])
-            )
+            for number, cells in _sheet_rows(workbook[choices[0]]):
+                yield number, cells + [""] * (width - len(cells)) if cells else []
 
     return Table(path, f"sheet {choices[0]!r}", rows)
 
@@ -89,8 +91,7 @@ def _sheet_rows(sheet: Any) -> Iterator[Row]:
     for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
         # A workbook spells a control character as in _x000D_, which is a carriage return.
         cells = [unescape(x).replace("\r\n", "\n") if isinstance(x, str) else _cell(x) for x in values]
-        if width := filled_width(cells):
-            yield number, cells[:width]
+        yield number, cells[: filled_width(cells)]
 
 
 def open_parquet(path: Path) -> Table:

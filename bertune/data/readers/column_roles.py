@@ -36,7 +36,7 @@ PAIR_NAMES: Tiers = (
 class Roles(NamedTuple):
     """Positions from 0. `labels` has several where each label has a column of its own.
 
-    `more_texts` are joined to the text. `unused_texts` look like texts, and have no role.
+    `more_texts` are joined to the text. `unused_texts` look like texts, have no role, and do not give the label away.
     """
 
     text: int
@@ -122,7 +122,19 @@ class RoleFinder:
             return Roles(text, pair, (), identifier, tuple(more_texts))
         labels = labels or (self._label_by_content(),)
         self._take(*labels)
-        unused = tuple(column for column in self._free if self._is_wordy(column) and self._is_prose(column))
+        if given.text_column is not None:
+            return Roles(text, pair, labels, identifier, tuple(more_texts))
+        others = [column for column in self._free if self._is_prose(column) and not self._fixes(column, labels)]
+        is_named_text = bool(self._names) and self._plain[text] in (*wanted.text_names[0], *TEXT_NAMES[0])
+        is_settled = is_named_text or pair is not None or wanted.remembered.text_column is not None
+        if (
+            not is_settled
+            and self._fixes(text, labels)
+            and not self._is_varied(text)
+            and any(map(self._is_varied, others))
+        ):
+            raise self._doubt("the text, as the likeliest one gives the label away", "text_column")
+        unused = tuple(filter(self._is_wordy, others))
         return Roles(text, pair, labels, identifier, tuple(more_texts), unused)
 
     def further(self, flag: str, choice: str | None, names: Tiers, taken: Sequence[int | None]) -> int | None:
@@ -137,6 +149,17 @@ class RoleFinder:
             return []
         parts = [choice] if self._position(choice) is not None else choice.split(",")
         return [self._flagged("text_column", part) for part in parts]
+
+    def _fixes(self, column: int, labels: tuple[int, ...]) -> bool:
+        """Whether its values tell the label, as `label_text` does. Texts that all differ do so only trivially."""
+        if self._names and "label" in self._plain[column]:
+            return True
+        answers = list(zip(*(self._values[own] for own in labels), strict=True))
+        pairs = [(value, answer) for value, answer in zip(self._values[column], answers, strict=True) if value]
+        values = {value for value, _ in pairs}
+        if len(set(pairs)) > len(values):
+            return False
+        return len(values) < 0.9 * len(pairs) or len(values) == len(set(answers))
 
     def _is_prose(self, column: int) -> bool:
         """Dates and times have spaces too."""

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from bertune.data.readers.read_options import ReadOptions
-from bertune.data.readers.rows import Row, Table, filled_width
+from bertune.data.readers.rows import Row, Table, filled_rows, filled_width
 from bertune.data.readers.text_files import MAX_LINE_CHARACTERS, TextFile
 from bertune.errors import InputError
 
@@ -99,8 +99,8 @@ class _Reader:
 
     def plain_rows(self) -> Iterator[Row]:
         for number, line in self._file.lines():
-            if number > self._skipped_lines and line.replace(self._delimiter, "").strip():
-                cells = line.split(self._delimiter)
+            if number > self._skipped_lines:
+                cells = line.split(self._delimiter) if line.replace(self._delimiter, "").strip() else []
                 yield number, [cell.lstrip(" ") for cell in cells] if self._is_spaced else [*cells]
 
     def quoted_rows(self, mark: str = '"') -> Iterator[Row]:
@@ -112,9 +112,9 @@ class _Reader:
         number = 1
         try:
             for cells in reader:
-                # In a file of one column, "" is an example with no text.
-                if number > self._skipped_lines and (any(map(str.strip, cells)) or cells == [""]):
-                    yield number, [*cells]
+                if number > self._skipped_lines:
+                    # In a file of one column, "" is an example with no text.
+                    yield number, [*cells] if any(map(str.strip, cells)) or cells == [""] else []
                 number = reader.line_num + 1
         except csv.Error:
             self._unclosed_line = number
@@ -135,7 +135,7 @@ class _Reader:
             return _count_uneven(self.quoted_rows) <= plain_faults
         except InputError:
             # A file that was cut short inside a quoted cell has even rows, and fails in its last one.
-            if is_csv and self._unclosed_line == max(number for number, _ in self.plain_rows()):
+            if is_csv and self._unclosed_line == max(number for number, _ in filled_rows(self.plain_rows())):
                 return True
             if not plain_faults and is_csv:
                 _log.info(
@@ -177,7 +177,7 @@ def _count_uneven(rows: Callable[[], Iterator[Row]]) -> int:
     """How many rows differ from the commonest width, not counting titles at the top."""
     widths: collections.Counter[int] = collections.Counter()
     titles = 0
-    for _, cells in rows():
+    for _, cells in filled_rows(rows()):
         if not widths and filled_width(cells) == 1 and titles < _HEADER_LINES and '"' not in str(cells[0]):
             titles += 1
         else:

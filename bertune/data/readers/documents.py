@@ -11,9 +11,9 @@ from bertune import storage
 from bertune.data.data_ids import in_numeric_order
 from bertune.data.readers.article_fields import article_fields
 from bertune.data.readers.column_roles import Wanted
-from bertune.data.readers.labelled_tables import LabelledTable
+from bertune.data.readers.labelled_tables import LabelledTable, RowRules
 from bertune.data.readers.read_options import ColumnChoice, ReadOptions
-from bertune.data.readers.text_files import TextFile
+from bertune.data.readers.text_files import TextFile, read_aligned
 from bertune.errors import InputError
 
 BREAKS = ("file", "blank_line", "line")
@@ -65,11 +65,20 @@ def matching_files(patterns: str) -> list[Path]:
 
 
 def read_documents(
-    path: Path, reading: ReadOptions, columns: ColumnChoice, document_break: str, piece_characters: int
+    path: Path,
+    reading: ReadOptions,
+    columns: ColumnChoice,
+    document_break: str,
+    piece_characters: int,
+    keeps_blanks: bool = False,
 ) -> Iterator[Piece]:
-    """In a plain file, `document_break` is what ends a document. One longer than `piece_characters` comes in pieces."""
+    """In a plain file, `document_break` is what ends a document. One longer than `piece_characters` comes in pieces.
+
+    With `keeps_blanks`, a blank row is an empty document, and so is a blank line where each line is a document.
+    """
     if _is_table(path, reading, columns):
-        table = LabelledTable(path, reading, Wanted(columns, ColumnChoice(), False, False), lambda cell: False)
+        wanted = Wanted(columns, ColumnChoice(), needs_labels=False, is_pair=False)
+        table = LabelledTable(path, reading, wanted, lambda cell: False, RowRules(keeps_blanks))
         split = table.names.index("split") if table.names and "split" in table.names else None
         texts = (table.chosen().text_column or "").split(",")
         others = ["" if name in texts else name for name in table.names or ()]
@@ -79,10 +88,11 @@ def read_documents(
             own_split = None if split is None else str(row.cells[split] or "train")
             yield Piece(row.place, text, id=row.id, split=own_split, fields=article_fields(others, row.cells))
         return
-    lines = TextFile(path, reading.encoding).lines()
     if document_break == "line":
-        yield from (Piece(f"{path}:{number}", line) for number, line in lines if line.strip())
+        for number, (line,) in read_aligned([path], reading.encoding, keeps_blanks):
+            yield Piece(f"{path}:{number}", line)
     else:
+        lines = TextFile(path, reading.encoding).lines()
         yield from _pieces(path, lines, document_break == "blank_line", piece_characters)
 
 

@@ -1,5 +1,6 @@
 """JSON Lines and JSON arrays, of objects or of lists. Numbers keep their spelling."""
 
+import dataclasses
 import itertools
 import json
 import re
@@ -32,7 +33,8 @@ def open_json(file: TextFile) -> Table:
 
     sample = [value for _, value in itertools.islice(values(), _NAME_SAMPLE_ROWS)]
     if tool := find_tool(sample):
-        return _tool_table(file, values, tool)
+        table = _tool_table(file, values, tool)
+        return _with_blank_lines(table) if is_lines else table
     if len(sample) == 1 and isinstance(sample[0], dict) and (nested := _lists_of_rows(sample[0])):
         raise InputError(f"{file.path}: holds its rows inside {listing(nested)}. Save each list as a file of its own.")
     has_names = bool(sample) and isinstance(sample[0], dict)
@@ -49,7 +51,22 @@ def open_json(file: TextFile) -> Table:
             else:
                 yield line, [to_cell(item) for item in (value if isinstance(value, list) else [value])]
 
-    return Table(file.path, "JSON", rows, names if has_names else None)
+    table = Table(file.path, "JSON", rows, names if has_names else None)
+    return _with_blank_lines(table) if is_lines else table
+
+
+def _with_blank_lines(table: Table) -> Table:
+    """In JSON Lines, each line that has no value is a blank row."""
+
+    def rows() -> Iterator[Row]:
+        previous = 0
+        for line, cells in table.all_rows():
+            yield from ((blank, []) for blank in range(previous + 1, line))
+            # An empty list is a row that lacks its cells, and no blank line.
+            yield line, cells or [None]
+            previous = line
+
+    return dataclasses.replace(table, all_rows=rows)
 
 
 def _tool_table(

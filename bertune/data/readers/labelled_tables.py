@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bertune.data.readers.column_roles import RoleFinder, Roles, Tiers, Wanted
+from bertune.data.readers.footers import Footers
 from bertune.data.readers.read_options import ColumnChoice, ReadOptions
-from bertune.data.readers.rows import Cell, Row, Table, filled_width, is_blank
+from bertune.data.readers.rows import Cell, Row, Table, below, filled_width, is_blank
 from bertune.data.readers.tables import open_table
 from bertune.errors import InputError, excerpt, listing
 
@@ -33,12 +34,35 @@ class LabelledRow(NamedTuple):
     cells: list[Cell]
 
 
+class RowRules(NamedTuple):
+    """Which rows are examples.
+
+    `keeps_places` is for a file to predict: each row is one, even a blank one, so that the answers line up with it.
+    `footer` says whether a row that may be a footer is one. With False none is, and with None a doubt is refused.
+    `refuses_cut_texts` stops at cells past the last named column, unless the text's column was named on purpose.
+    """
+
+    keeps_places: bool = False
+    footer: bool | None = None
+    refuses_cut_texts: bool = True
+
+
+_USUAL_RULES = RowRules()
+
+
 class LabelledTable:
     """Finds the header and the columns, or raises with the flag that would settle them."""
 
-    def __init__(self, path: Path, options: ReadOptions, wanted: Wanted, is_label: Callable[[str], bool]) -> None:
+    def __init__(
+        self,
+        path: Path,
+        options: ReadOptions,
+        wanted: Wanted,
+        is_label: Callable[[str], bool],
+        rules: RowRules = _USUAL_RULES,
+    ) -> None:
         self._table: Table = open_table(path, options, wanted.is_header, may_be_one_column=not wanted.needs_labels)
-        self._wanted = wanted
+        self._wanted, self._is_label, self._rules = wanted, is_label, rules
         sample = list(itertools.islice(self._table.rows(), _SAMPLE_ROWS))
         self.names, self._first_data_row, self._header_cells = self._table.names, 0, 0
         if (
@@ -54,7 +78,7 @@ class LabelledTable:
             self._header_cells = len(cells)
             self.names, self._first_data_row = [str(cell).strip() for cell in cells[: filled_width(cells)]], header + 1
         data = sample[self._first_data_row :]
-        # The rows that a labelling tool marks as having no label, by the reason, in the latest pass.
+        # Footers, and the rows that a labelling tool marks as having no label, by the reason, in the latest pass.
         self.left_out: collections.Counter[str] = collections.Counter()
         self._width = len(self.names) if self.names else _usual_width(data)
         self._roles = self._find_roles(self.names, self._width, data) if data else None
@@ -98,19 +122,23 @@ class LabelledTable:
             return
         self.left_out.clear()
         overflowing = []
-        for number, cells in itertools.islice(self._table.rows(), self._first_data_row, None):
+        for number, cells in self._data_rows(roles):
             place = f"{path}:{number}"
+            if not cells:
+                yield LabelledRow(place, "", None if roles.pair is None else "", None, None, [""] * width)
+                continue
             if self._table.has_reasons and (reason := cells.pop()) and self._wanted.needs_labels:
                 self.left_out[str(reason)] += 1
                 continue
             if width < len(cells) <= self._header_cells and filled_width(cells) > width:
+                self._refuse_cut_text(place, cells)
                 overflowing.append(number)
             elif len(cells) != width and (len(cells) < width or filled_width(cells) > width):
                 raise InputError(
                     f"{place}: {self._table.wrong_width(len(cells), width)}. Mend the row, and put text that holds the "
                     "delimiter or a line break in quotation marks; or pass --delimiter."
                 )
-            if self._table.names is None and cells[:width] == self.names and width > 1:
+            if self._table.names is None and cells[:width] == self.names and width > 1 and not self._rules.keeps_places:
                 _log.info("%s: repeats the header, and is passed over.", place)
                 continue
             text = self._cell(cells, roles.text, place)
@@ -127,6 +155,29 @@ class LabelledTable:
             )
         for reason, count in self.left_out.items():
             _log.info("%s: %d rows %s, and are left out.", path, count, reason)
+
+    def _data_rows(self, roles: Roles) -> Iterator[Row]:
+        rows = below(self._table.rows(keeps_blanks=self._rules.keeps_places), self._first_data_row)
+        is_labelled = self._wanted.needs_labels or roles.pair is not None
+        if self._rules.keeps_places or self._rules.footer is False or self._table.has_reasons or not is_labelled:
+            yield from rows
+            return
+        footers = Footers(self._table.path, roles, self._is_label, takes_doubtful=bool(self._rules.footer))
+        yield from footers.without(rows)
+        if footers.lines:
+            _log.info("%s: the footer is on line %s.", self._table.path, listing(footers.lines, 5))
+            self.left_out["are the table's footer"] = len(footers.lines)
+
+    def _refuse_cut_text(self, place: str, cells: list[Cell]) -> None:
+        """A delimiter in a text that is not quoted cuts it, and moves the cells after it. A workbook has none."""
+        is_delimited = self._table.kind.endswith("-separated")
+        if is_delimited and self._rules.refuses_cut_texts and self._wanted.given.text_column is None:
+            extra = next(cell for cell in cells[self._width :] if not is_blank(cell))
+            raise InputError(
+                f"{place}: {excerpt(extra)} is in a column with no name, so the text may have been cut at a delimiter. "
+                "Put the text in quotation marks, or name that column. To read the named columns as they are, pass "
+                f"--text_column={self.chosen().text_column}."
+            )
 
     def _text(self, cells: list[Cell], column: int, place: str) -> str:
         cell = self._cell(cells, column, place)
@@ -193,15 +244,19 @@ class LabelledTable:
         width = _usual_width(rest)
         column = self._find_roles(None, width, rows).labels[0]
         label = str((first + [""] * width)[column]).strip()
-        parts = set(re.split(r"\s*[,;|]\s*", label))
+        parts = _label_parts(label)
         later = itertools.islice(self._table.rows(), index + 1, None)
         others = (cells[column] for _, cells in later if column < len(cells))
-        if not label or is_label(label) or any(parts & set(re.split(r"\s*[,;|]\s*", str(x).strip())) for x in others):
+        if not label or is_label(label) or any(parts & _label_parts(str(x)) for x in others):
             return False
         raise InputError(
             f"{self._table.path}:{line}: cannot tell whether this is a header or the only example of the label "
             f"{excerpt(label)}. Pass --header or --noheader."
         )
+
+
+def _label_parts(cell: str) -> set[str]:
+    return set(re.split(r"\s*[,;|]\s*", cell.strip().lower()))
 
 
 def _usual_width(rows: list[Row]) -> int:

@@ -9,7 +9,7 @@ class ReadOptions(Settings):
     """Reading your own files, as told from the file unless given."""
 
     input_format: str | None = setting(None, "The files' format.", choices=FORMATS)
-    encoding: str | None = setting(None, "The encoding of text files that have no byte-order mark, such as gb18030.")
+    encoding: str | None = setting(None, "The encoding of text files that are not UTF-8, such as cp1252 or gb18030.")
     delimiter: str | None = setting(None, "What separates cells: one character, or tab, comma, semicolon or bar.")
     quoted: bool | None = setting(None, "Whether quotation marks enclose cells, as in CSV, or are ordinary characters.")
     header: bool | None = setting(None, "Whether the first row names the columns.")

@@ -2,14 +2,14 @@
 
 import ast
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 # Text, a list of texts (JSON and Parquet have those), or None where a row lacks the field.
 Cell = str | list[str] | None
-# (line or row number from 1, cells)
+# (line or row number from 1, cells). A blank row has no cells.
 Row = tuple[int, list[Cell]]
 
 _QUOTED_ITEM = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
@@ -34,7 +34,7 @@ class Spans(list[str]):
 
 @dataclass(frozen=True)
 class Table:
-    """`rows()` reads the file again at each call, and leaves out blank rows.
+    """`all_rows()` reads the file again at each call.
 
     `names` are set where the format has them. Otherwise a header, if there is one, is among the rows. With
     `has_reasons`, a row has one more cell, which says why it has no label to learn from, or is None.
@@ -42,12 +42,38 @@ class Table:
 
     path: Path
     kind: str
-    rows: Callable[[], Iterator[Row]]
+    all_rows: Callable[[], Iterator[Row]]
     names: list[str] | None = None
     has_reasons: bool = False
 
+    def rows(self, keeps_blanks: bool = False) -> Iterator[Row]:
+        """Without blank rows. With `keeps_blanks`, only without those at the end, which shift no other row."""
+        return without_blank_end(self.all_rows()) if keeps_blanks else filled_rows(self.all_rows())
+
     def wrong_width(self, found: int, expected: int) -> str:
         return f"has {found} cell{'s' * (found != 1)}, not {expected} (read as {self.kind})"
+
+
+def filled_rows(rows: Iterable[Row]) -> Iterator[Row]:
+    return (row for row in rows if row[1])
+
+
+def below(rows: Iterator[Row], count: int) -> Iterator[Row]:
+    """The rows after the first `count` that are not blank, such as a title and a header."""
+    for _ in range(count):
+        next(filled_rows(rows), None)
+    return rows
+
+
+def without_blank_end(rows: Iterable[Row]) -> Iterator[Row]:
+    waiting: list[int] = []
+    for number, cells in rows:
+        if not cells:
+            waiting.append(number)
+            continue
+        yield from ((blank, []) for blank in waiting)
+        waiting = []
+        yield number, cells
 
 
 def is_blank(cell: Cell) -> bool:

@@ -1,14 +1,14 @@
 """Opens a file of any table format, told by its content and then by its name."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from bertune.data.readers.binary_tables import open_parquet, open_xlsx
 from bertune.data.readers.delimited import HeaderTest, open_delimited
 from bertune.data.readers.json_rows import MAX_ARRAY_CHARACTERS, open_json
 from bertune.data.readers.read_options import ReadOptions
-from bertune.data.readers.rows import Row, Table
+from bertune.data.readers.rows import Cell, Row, Table
 from bertune.data.readers.text_files import TextFile, first_bytes
 from bertune.errors import InputError
 
@@ -49,11 +49,11 @@ def open_table(path: Path, options: ReadOptions, is_header: HeaderTest, may_be_o
     if kind == "json":
         return open_json(file)
     if kind == "fasttext":
-        return Table(path, "fastText", lambda: _fasttext_rows(file), ["text", "label"])
+        return Table(path, "fastText", lambda: line_rows(file, _fasttext_cells), ["text", "label"])
     if kind == "labelled_lines" or (kind is None and not may_be_one_column and _has_labels_first(file, options)):
-        return Table(path, "a label, a space and a text", lambda: _labelled_lines(file), ["label", "text"])
+        return Table(path, "a label, a space and a text", lambda: line_rows(file, _label_and_text), ["label", "text"])
     if kind == "lines":
-        return Table(path, "lines", lambda: ((n, [x]) for n, x in file.lines() if x.strip()), ["text"])
+        return Table(path, "lines", lambda: line_rows(file), ["text"])
     return open_delimited(file, options, is_header, may_be_one_column)
 
 
@@ -62,12 +62,17 @@ def split_fasttext(line: str) -> tuple[str, list[str]]:
     return _FASTTEXT_LABEL.sub("", line).strip(), _FASTTEXT_LABEL.findall(line)
 
 
-def _fasttext_rows(file: TextFile) -> Iterator[Row]:
-    return ((number, [*split_fasttext(line)]) for number, line in file.lines() if line.strip())
+def line_rows(file: TextFile, cells_of: Callable[[str], list[Cell]] = lambda line: [line]) -> Iterator[Row]:
+    return ((number, cells_of(line) if line.strip() else []) for number, line in file.lines())
 
 
-def _labelled_lines(file: TextFile) -> Iterator[Row]:
-    return ((number, [*line.strip().partition(" ")[::2]]) for number, line in file.lines() if line.strip())
+def _fasttext_cells(line: str) -> list[Cell]:
+    return [*split_fasttext(line)]
+
+
+def _label_and_text(line: str) -> list[Cell]:
+    label, _, text = line.strip().partition(" ")
+    return [label, text]
 
 
 def _has_labels_first(file: TextFile, options: ReadOptions) -> bool:

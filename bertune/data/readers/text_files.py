@@ -4,24 +4,27 @@ import codecs
 import gzip
 import io
 import itertools
-import logging
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO, cast
 
-from charset_normalizer import from_bytes
-
-from bertune.errors import InputError, excerpt
+from bertune.data.readers.likely_readings import likely_readings
+from bertune.errors import InputError
 
 MAX_LINE_CHARACTERS = 10_000_000
 
-# Any other needs --encoding, since a short file in one is too easily taken for another.
-_GUESSED_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+# UTF-32's begins with UTF-16's, and so comes first.
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8",
+    "\ufeff".encode("gb18030"): "gb18030",
+}
 _DOS_END_OF_FILE = "\x1a"
 _GZIP_ERRORS = (gzip.BadGzipFile, EOFError, zlib.error)
-
-_log = logging.getLogger(__name__)
 
 
 def first_bytes(path: Path, count: int) -> bytes:
@@ -84,32 +87,42 @@ def _blocks(path: Path) -> Iterator[bytes]:
 
 
 def _encoding_and_size(path: Path, given: str | None) -> tuple[str, int]:
-    """An encoding in which the whole file is valid, and its characters. A byte-order mark outranks `given`."""
-    size, sample = 0, b""
-    for sample in _blocks(path):
-        if b"\0" in sample or not sample.isascii():
-            break
-        size += len(sample)
-    else:
-        if not given:
-            return "utf-8", size
-    guess = from_bytes(sample, cp_isolation=_GUESSED_ENCODINGS, preemptive_behaviour=False).best()
-    encoding = guess.encoding if guess and guess.bom else given or "utf-8"
-    bad_line, size = _decode_all(path, encoding)
-    # UTF-16 may pass for UTF-8 with many zeros. Otherwise valid UTF-8 stands, as a guess can be wrong about emoji.
-    if encoding == "utf-8" and not given and (bad_line or sample.count(0) > max(len(sample) / 40, 1)):
-        if guess and guess.encoding != "utf_8" and not (decoded := _decode_all(path, guess.encoding))[0]:
-            shown = excerpt(next((line for line in str(guess).splitlines() if not line.isascii()), str(guess)))
-            _log.warning("%s is read as %s, as in %s. If that is wrong, pass --encoding.", path, guess.encoding, shown)
-            return guess.encoding, decoded[1]
-        if b"\0" in sample:
-            raise InputError(f"{path}: is not a text file, or needs --encoding. Save it as CSV or xlsx.")
+    """An encoding in which the whole file is valid, and its characters. None is guessed, as many fit any bytes."""
+    head = next(_blocks(path), b"")
+    encoding = next((name for mark, name in _BYTE_ORDER_MARKS.items() if head.startswith(mark)), None)
+    # UTF-16 may pass for UTF-8 with many zeros.
+    has_zeros = head.count(0) > max(len(head) / 40, 1)
+    if encoding is None and has_zeros and not given:
+        readings = likely_readings(head, is_wide=True)
+        raise InputError(f"{path}: is not a text file, or needs --encoding. Save it as UTF-8 CSV or xlsx.{readings}")
+    bad_line, size = _decode_all(path, encoding or "utf-8")
+    # One flag serves all of a run's files, and must not garble those of them that are UTF-8.
+    if encoding is None and given and (bad_line or has_zeros or all(map(bytes.isascii, _blocks(path)))):
+        encoding = given
+        bad_line, size = _decode_all(path, given)
+    if bad_line and encoding:
+        raise InputError(f"{path}:{bad_line}: is not valid {encoding.upper()}. Mend that line, or check --encoding.")
     if bad_line:
-        raise InputError(
-            f"{path}:{bad_line}: is not valid {encoding.replace('_', '-').upper()}. Save it as UTF-8, "
-            "or name its encoding, such as --encoding=cp1252, gb18030, shift_jis or cp1251."
-        )
-    return encoding, size
+        raise InputError(f"{path}:{bad_line}: is not valid UTF-8. {_advice(path)}")
+    return encoding or "utf-8", size
+
+
+def _advice(path: Path) -> str:
+    """What to do about a file that is not UTF-8, by the first 64 KiB of its lines that are not."""
+    sample, valid, invalid = b"", 0, 0
+    with _open_bytes(path) as file:
+        for line in iter(lambda: file.readline(2**20), b""):
+            if line.decode("utf-8", "ignore").encode() == line:
+                valid += not line.isascii()
+            else:
+                invalid += 1
+                sample += line[: 2**16 - len(sample)]
+    # A few lines of a Chinese or Japanese file are valid UTF-8 by chance.
+    if valid > invalid / 10:
+        remedy = "Other lines are UTF-8, which --encoding would garble, so type this one again."
+    else:
+        remedy = "Save the file as UTF-8, or pass the --encoding that reads it rightly."
+    return f"{remedy} Its words may be:{likely_readings(sample)}"
 
 
 def _decode_all(path: Path, encoding: str) -> tuple[int | None, int]:
@@ -124,16 +137,22 @@ def _decode_all(path: Path, encoding: str) -> tuple[int | None, int]:
     return None, size
 
 
-def read_aligned(paths: Sequence[Path], encoding: str | None = None) -> Iterator[tuple[int, list[str]]]:
-    """Yields (line number, that line of each file). A line that is blank in all of them is passed over."""
+def read_aligned(
+    paths: Sequence[Path], encoding: str | None = None, keeps_blanks: bool = False
+) -> Iterator[tuple[int, list[str]]]:
+    """Yields (line number, that line of each file).
+
+    A line that is blank in all of them is passed over. With `keeps_blanks`, only those at the end are.
+    """
     files = [TextFile(path, encoding) for path in paths]
     # Counted first, since a missing line would otherwise show as some odd fault in the rows after it.
     counts = [_count_lines(file) for file in files]
     if max(filled for _, filled in counts) > min(total for total, _ in counts):
         sizes = " and ".join(f"{path} has {total} lines" for path, (total, _) in zip(paths, counts, strict=True))
         raise InputError(f"{sizes}. They pair up line by line, so add or remove lines until the counts are equal.")
-    for lines in zip(*(file.lines() for file in files), strict=False):
-        if any(line.strip() for _, line in lines):
+    last = max(filled for _, filled in counts)
+    for lines in itertools.islice(zip(*(file.lines() for file in files), strict=False), last):
+        if keeps_blanks or any(line.strip() for _, line in lines):
             yield lines[0][0], [line for _, line in lines]
 
 

@@ -14,6 +14,7 @@ from bertune.errors import InputError, excerpt
 _ID_KEYS = ("id", "_id", "docid", "doc_id", "qid", "query_id")
 _TEXT_KEYS = ("title", "text", "contents", "body", "query")
 _QUOTED = re.compile(r'"[^"]*(""[^"]*)*"')
+_NUMBER = re.compile(r"\s*-?[0-9]+(\.[0-9]+)?\s*")
 _BEIR_HEADER = ["query-id", "corpus-id", "score"]
 
 _log = logging.getLogger(__name__)
@@ -74,13 +75,27 @@ def read_texts(path: Path, encoding: str | None = None) -> Iterator[tuple[int, s
         return
     # For each count of texts, the first line that has it.
     first_with: dict[int, tuple[int, str]] = {}
+    lines, without_text, with_number = 0, 0, 0
     for number, line in file.lines():
+        if not line.strip():
+            continue
         name, *cells = _cells(line)
-        if line.strip() and (len(name.split()) != 1 or (not cells and "," in name)):
+        if len(name.split()) != 1 or (not cells and "," in name):
             raise InputError(f"{path}:{number}: {excerpt(line)} is not an id, a tab and a text. Correct it.")
-        if line.strip():
-            first_with.setdefault(min(len(cells), 2), (number, excerpt(line)))
-            yield number, name.strip(), " ".join(cells).strip()
+        first_with.setdefault(min(len(cells), 2), (number, excerpt(line)))
+        lines += 1
+        without_text += not cells
+        with_number += len(cells) > 1 and any(map(_NUMBER.fullmatch, cells))
+        yield number, name.strip(), " ".join(cells).strip()
+    if without_text > lines / 2:
+        number, shown = first_with[0]
+        raise InputError(f"{path}:{number}: {shown} has no tab, nor have most lines. Write an id, a tab and a text.")
+    if with_number > max(lines / 2, 1):
+        number, shown = first_with[2]
+        raise InputError(
+            f"{path}:{number}: {shown} has a column of numbers, such as grades, that would be read as part of the "
+            "text. Remove that column."
+        )
     # An editor strips the tab after the id of an empty text, which then looks like a stray line.
     if 0 in first_with:
         _log.warning("%s:%d: %s has no tab, so lines like it are read as ids with no text.", path, *first_with[0])

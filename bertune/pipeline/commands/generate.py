@@ -12,7 +12,7 @@ from bertune import storage
 from bertune.data.readers.article_fields import article_fields
 from bertune.data.readers.column_roles import Wanted
 from bertune.data.readers.json_rows import json_values
-from bertune.data.readers.labelled_tables import LabelledTable
+from bertune.data.readers.labelled_tables import LabelledTable, RowRules
 from bertune.data.readers.read_options import ColumnChoice, ReadOptions
 from bertune.data.readers.tables import find_format
 from bertune.data.readers.text_files import TextFile
@@ -77,6 +77,8 @@ class Writing:
             row |= {"samples": [sample._asdict() for sample in samples], "format_version": FORMAT_VERSION}
             if fields:
                 row |= {**fields, f"gens_{settings.target}": [text + sample.text for sample in samples]}
+            if not text.strip() and not any(fields.values()):
+                row["note"] = "blank text"
             yield json.dumps(row, ensure_ascii=False)
             progress.advance(1)
         progress.finish()
@@ -90,7 +92,8 @@ class Writing:
             _, first = next(json_values(TextFile(path, reading.encoding)), (0, {}))
             column = next((key for key in _PROMPT_KEYS if isinstance(first, dict) and key in first), None)
         wanted = Wanted(ColumnChoice(column), ColumnChoice("prompt"), needs_labels=False, is_pair=False)
-        if not (rows := list(table := LabelledTable(path, reading, wanted, lambda cell: False))):
+        table = LabelledTable(path, reading, wanted, lambda cell: False, RowRules(keeps_places=True))
+        if not (rows := list(table)):
             raise InputError(f"{path}: holds no prompts. Check the path.")
         for row in rows:
             text = " ".join(row.text) if isinstance(row.text, list) else row.text

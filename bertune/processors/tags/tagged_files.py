@@ -109,7 +109,7 @@ class TaggedFileProcessor(UserFileProcessor):
         labelled = split is not Split.TEST
         names = (WORDS_FILE, TAGS_FILE, LABEL_FILE)[: 2 + self.has_intents if labelled else 1]
         if files := aligned_files(path, *names):
-            return self._read_aligned(files)
+            return self._read_aligned(files, labelled)
         if file := self._conll_file(path, labelled):
             return self._read_conll(file, labelled)
         return self._read_table(self.open_table(path, split), path, split)
@@ -127,8 +127,8 @@ class TaggedFileProcessor(UserFileProcessor):
         table = self.open_table(path, Split.TEST)
         return table if _sentence_column(table, path) is None else None
 
-    def _read_aligned(self, files: list[Path]) -> Iterator[Placed]:
-        for number, (text, *answers) in read_aligned(files, self.setup.inputs.reading.encoding):
+    def _read_aligned(self, files: list[Path], labelled: bool) -> Iterator[Placed]:
+        for number, (text, *answers) in read_aligned(files, self.setup.inputs.reading.encoding, not labelled):
             place = f"{files[min(1, len(answers))]}:{number}"
             example = _tagged(text, answers[0], place) if answers else _from_text(text)
             example.label = one_label(answers[1], f"{files[2]}:{number}") if len(answers) > 1 else None
@@ -196,9 +196,14 @@ class TaggedFileProcessor(UserFileProcessor):
         )
 
 
+def _filled(table: LabelledTable) -> Iterator[LabelledRow]:
+    """With a word to a row, a blank row is no example: at most it parts two sentences."""
+    return (row for row in table if row.label is not None or any(row.cells))
+
+
 def _sentence_column(table: LabelledTable, path: Path) -> int | None:
     """In a table with a word to a row, the column that tells the sentences apart."""
-    rows = list(itertools.islice(table, 200))
+    rows = list(itertools.islice(_filled(table), 200))
     cells = [cell for row in rows for cell in (row.text, row.label) if cell is not None]
     single_words = sum(isinstance(x, str) and len(x.split()) < 2 and as_list(x) is None for x in cells)
     if len(rows) < 2 or single_words <= 0.95 * len(cells):
@@ -220,7 +225,7 @@ def _joined_words(table: LabelledTable, column: int) -> Iterator[LabelledRow]:
         current = row.cells[column] or current
         return current
 
-    for _, group in itertools.groupby(table, sentence_of):
+    for _, group in itertools.groupby(_filled(table), sentence_of):
         rows = list(group)
         tags = None if rows[0].label is None else [one_label(row.label or "", row.place) for row in rows]
         yield rows[0]._replace(

@@ -15,8 +15,9 @@ from bertune.errors import InputError
 from bertune.metrics.entities import OUTSIDE, Entity, find_entities, iob2_tag, is_chunk_tag, to_iob2
 from bertune.processors.base import Featurized, Head, Prediction, Window
 from bertune.processors.inputs import COLUMN_OPTIONS, READING_OPTIONS, Split
-from bertune.processors.labels import LabelSet, are_numbers, read_label_list, warn_of_twins
-from bertune.processors.own_data import UNSEEN_REMEDY, LearningOptions, Placed
+from bertune.processors.labels import LabelSet, are_numbers, read_label_list
+from bertune.processors.learned_labels import FoundLabels
+from bertune.processors.own_data import UNSEEN_REMEDY, LearningOptions, Placed, listing_remedy
 from bertune.processors.registry import register
 from bertune.processors.tags import span_reviews
 from bertune.processors.tags.tagged_files import TaggedExample, TaggedFileProcessor, word_places
@@ -72,16 +73,25 @@ class TaggingProcessor(TaggedFileProcessor):
             self._tag_names = read_label_list(inputs.options.labels_file, inputs.reading.encoding)
         listed = LabelSet(self._tag_names, numbered=True) if self._tag_names else None
         for place, example in self.read_words(path, split):
-            if listed and example.tags:
+            if listed and example.tags and self.unwanted_labels.isdisjoint(example.tags):
                 example.tags = [
-                    listed.parse(tag, at) for tag, at in zip(example.tags, word_places(place), strict=False)
+                    listed.parse(tag, at, listing_remedy(tag, inputs.options.labels_file))
+                    for tag, at in zip(example.tags, word_places(place), strict=False)
                 ]
             yield place, example
 
+    def labels_of(self, example: TaggedExample) -> Sequence[str]:
+        """The intent, the tags, and the entities' types."""
+        tags = example.tags or []
+        return [*filter(None, [example.label]), *tags, *(tag[2:] for tag in tags if tag[1:2] == "-")]
+
     def learn(self, examples: Iterator[Placed]) -> None:
         written, as_iob2 = collections.Counter[str](), collections.Counter[str]()
+        places: dict[str, str] = {}
         first_odd: str | None = None
         for place, example in examples:
+            for tag, at in zip(example.tags, word_places(place), strict=False):
+                places.setdefault(tag, at)
             written.update(example.tags)
             as_iob2.update(to_iob2(example.tags))
             self.splits_cjk = self.splits_cjk and not any(map(_SEVERAL_CJK.search, example.words))
@@ -98,9 +108,11 @@ class TaggingProcessor(TaggedFileProcessor):
         is_zero_for_o = typed and {tag for tag in written if not is_chunk_tag(tag)} in ({"0"}, {"o"})
         if 0 < odd_count < typed or is_zero_for_o:
             raise InputError(f"{first_odd} is not O or a tag like B-PER, as the others are. Correct it.")
-        if are_numbers(written):
-            _log.warning(
-                "The tags are numbers, so each is scored as a class, even one for no entity. Pass --labels_file."
+        if are_numbers(written) and not self._tag_names and self.setup.saved is None:
+            raise InputError(
+                f"{next(iter(places.values()))}: the tags are numbers, so entities cannot be told from other words. "
+                "List the tags' names in --labels_file, such as O, B-PER and I-PER. If they are plain classes, list "
+                "the numbers themselves."
             )
         self._has_bare_types = bool(odd_count) and not typed and written.most_common(1)[0][0] == OUTSIDE
         if self._has_bare_types:
@@ -108,21 +120,46 @@ class TaggingProcessor(TaggedFileProcessor):
             as_iob2 = collections.Counter({OUTSIDE: written.pop(OUTSIDE)})
             as_iob2.update({iob2_tag(letter, tag): count for tag, count in written.items() for letter in "BI"})
         self._has_entities = not odd_count or self._has_bare_types
-        found = as_iob2 if self._has_entities else written
-        inherited = [tag for tag in self.inherited("tags", found) if is_chunk_tag(tag) == self._has_entities]
-        kinds = sorted({tag[2:] for tag in (*as_iob2, *inherited) if tag != OUTSIDE})
-        warn_of_twins(kinds if self._has_entities else sorted(written))
-        names = [OUTSIDE, *(iob2_tag(letter, kind) for kind in kinds for letter in "BI")]
-        self._tags = LabelSet(
-            names if self._has_entities else sorted({*written, *inherited}), allow_unseen=self.unseen_labels_allowed()
-        )
+        names = self._settled_names(written, places)
+        if self._has_entities:
+            names = [OUTSIDE, *(iob2_tag(letter, kind) for kind in names for letter in "BI")]
+        self._take_tags(names)
         if len(self._tags) < 2:
             raise InputError(f"Every training word has the tag {self._tags.names}. Check --label_column.")
         choice = None if self.has_intents else self.setup.inputs.options.class_weights
-        self._weights = self._tags.weights(choice, found)
+        counts: collections.Counter[str] = collections.Counter()
+        for tag, count in (as_iob2 if self._has_entities else written).items():
+            counts[self._respelled(tag, None)] += count
+        self._weights = self._tags.weights(choice, counts)
+
+    def _settled_names(self, written: Mapping[str, int], places: Mapping[str, str]) -> list[str]:
+        """The types of the entities, or else the tags."""
+        found = FoundLabels(self.setup, "labels_file", self.unwanted_labels)
+        earlier = [tag for tag in found.earlier("tags") if is_chunk_tag(tag) == self._has_entities]
+        has_types = self._has_entities and not self._has_bare_types
+        for tag, count in written.items():
+            if not has_types or tag != OUTSIDE:
+                found.add(tag[2:] if has_types else tag, places[tag], count)
+        if self._has_entities:
+            earlier = list(dict.fromkeys(tag[2:] for tag in earlier if tag != OUTSIDE))
+        # A word cannot be left out of its sentence, so a tag that means none is never dropped unasked.
+        return sorted(found.settled(earlier, may_drop=False, is_listed=bool(self._tag_names)))
+
+    def _take_tags(self, names: list[str]) -> None:
+        self._tags = LabelSet(names, allow_unseen=self.unseen_labels_allowed())
+        self._types = LabelSet(dict.fromkeys(name[2:] for name in names if name != OUTSIDE))
+
+    def _respelled(self, tag: str, place: str | None) -> str:
+        """As the model spells it, if it is one of the model's. The log tells of one that has a `place`."""
+        if self._has_entities and (tag == OUTSIDE or not is_chunk_tag(tag)):
+            return tag
+        prefix, name, names = (tag[:2], tag[2:], self._types) if self._has_entities else ("", tag, self._tags)
+        if (known := names.find(name)) is None:
+            return tag
+        return prefix + (names.parse(name, place) if place else known)
 
     def restore(self, saved: Mapping[str, Any]) -> None:
-        self._tags = LabelSet(saved["tags"], allow_unseen=self.unseen_labels_allowed())
+        self._take_tags(saved["tags"])
         self._has_entities, self._weights = all(map(is_chunk_tag, saved["tags"])), saved["class_weights"]
         self._tag_names, self.splits_cjk = saved["tag_names"], saved["splits_cjk"]
         self._has_bare_types = saved.get("has_bare_types", False)
@@ -149,6 +186,7 @@ class TaggingProcessor(TaggedFileProcessor):
         if example.tags is not None:
             if self._has_bare_types:
                 example.tags = [tag if is_chunk_tag(tag) else iob2_tag("I", tag) for tag in example.tags]
+            example.tags = list(map(self._respelled, example.tags, word_places(place)))
             tags = to_iob2(example.tags) if self._has_entities else example.tags
             for written, tag, at in zip(example.tags, tags, word_places(place), strict=False):
                 if self._has_entities and not is_chunk_tag(written):
@@ -248,33 +286,40 @@ class JointProcessor(TaggingProcessor):
         """joint."""
 
         intent_column: str | None = setting(None, "The intent's column. The tags are in label_column.")
+        intents_file: Path | None = setting(None, "The intents in order, as labels_file has the tags.")
 
     has_intents = True
+    has_one_label = True
     takes_recipe = True
 
     def learn(self, examples: Iterator[Placed]) -> None:
-        counts: collections.Counter[str] = collections.Counter()
+        intents: list[tuple[str, list[str]]] = []
 
-        def counted() -> Iterator[Placed]:
+        def noted() -> Iterator[Placed]:
             for place, example in examples:
-                counts[example.label] += 1
+                intents.append((place, [example.label]))
                 yield place, example
 
-        super().learn(counted())
-        with_inherited = dict.fromkeys(self.inherited("labels", counts), 0) | counts
-        self._intents = LabelSet.learned(with_inherited, self.unseen_labels_allowed())
+        super().learn(noted())
+        self._intents, counts = self.learn_labels(intents, self.setup.inputs.options.intents_file, "intents_file")
         self._weights = self._intents.weights(self.setup.inputs.options.class_weights, counts)
 
     def restore(self, saved: Mapping[str, Any]) -> None:
         super().restore(saved)
-        self._intents = LabelSet(saved["labels"], allow_unseen=self.unseen_labels_allowed())
+        self._intents = LabelSet(saved["labels"], saved.get("labels_are_numbered", False), self.unseen_labels_allowed())
+
+    def classes(self) -> LabelSet | None:
+        return getattr(self, "_intents", None)
+
+    def notes(self) -> dict[str, Any]:
+        return {**super().notes(), "labels_are_numbered": self._intents.numbered}
 
     def describe(self) -> dict[str, Any]:
         return {**super().describe(), "head": "joint", "labels": self._intents.names}
 
     def check(self, example: TaggedExample, place: str, split: Split) -> TaggedExample:
         if example.label is not None:
-            self._intents.parse(example.label, place, UNSEEN_REMEDY)
+            example.label = self._intents.parse(example.label, place, UNSEEN_REMEDY)
         return super().check(example, place, split)
 
     def create_head(self) -> Head:

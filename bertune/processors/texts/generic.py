@@ -11,9 +11,10 @@ from typing import Any
 
 from bertune.data.readers.rows import as_list
 from bertune.errors import InputError, excerpt, listing
-from bertune.processors.inputs import COLUMN_OPTIONS, READING_OPTIONS, Split, TrainFilesOptions
-from bertune.processors.labels import tidy_label
-from bertune.processors.own_data import LearningOptions, Placed
+from bertune.processors.inputs import COLUMN_OPTIONS, READING_OPTIONS, Split
+from bertune.processors.labels import are_numbers, tidy_label
+from bertune.processors.missing_labels import MARKS, Meaning, doubt, meanings_among_values
+from bertune.processors.own_data import LearningOptions, Placed, SkippingOptions
 from bertune.processors.registry import register
 from bertune.processors.texts.multilabel import MultiLabelProcessor, ThresholdOptions
 from bertune.processors.texts.sentence import InputExample, RegressionProcessor
@@ -27,6 +28,8 @@ _SEPARATORS = (",", ";", "|")
 _FIRST_ROWS = 1000
 # In deviations, and as their ratio.
 _SAME_SCALE = 4
+# As --skip_labels, it says that every number is a value.
+_KEEP_ALL = "none"
 
 _log = logging.getLogger(__name__)
 
@@ -47,25 +50,16 @@ class ClassifyProcessor(UserFileProcessor, SingleLabelProcessor):
     class Options(LearningOptions, TableOptions):
         """classify."""
 
-        skip_labels: str | None = setting(None, "Leave out the rows with these labels, such as -1,-.", remembered=True)
-
     options = _TABLE_OPTIONS
     takes_recipe = True
 
     def is_label(self, cell: str) -> bool:
-        return self._labels is not None and self._labels.find(cell) is not None
+        return self._labels is not None and self._labels.find_exactly(cell) is not None
 
     def read_file(self, path: Path, split: Split) -> Iterator[Placed]:
-        unwanted, skipped = (self.setup.settled(self.Options).skip_labels or "").split(","), collections.Counter[str]()
         for place, example in self.read_sentences(path, split):
             example.label = None if example.label is None else one_label(example.label, place)
-            if example.label in unwanted:
-                skipped[f"have the label {example.label!r}"] += 1
-            else:
-                yield place, example
-        self.count_skipped(split, skipped)
-        for reason, count in skipped.items():
-            _log.info("%s: %d rows %s, and are left out.", path, count, reason)
+            yield place, example
 
 
 def _are_marks(labels: list[str], width: int) -> bool:
@@ -93,7 +87,7 @@ class MultilabelFileProcessor(UserFileProcessor, MultiLabelProcessor):
         return {**super().notes(), "label_separator": self.setup.inputs.options.label_separator or self._separator}
 
     def is_label(self, cell: str) -> bool:
-        return hasattr(self, "_labels") and self._labels.find(cell) is not None
+        return hasattr(self, "_labels") and self._labels.find_exactly(cell) is not None
 
     def read_file(self, path: Path, split: Split) -> Iterator[Placed]:
         examples = self._with_lists(path, split)
@@ -138,22 +132,66 @@ class MultilabelFileProcessor(UserFileProcessor, MultiLabelProcessor):
 class RegressProcessor(UserFileProcessor, RegressionProcessor):
     """A number for each text. Targets are standardized for training, and answers are on the labels' own scale."""
 
-    class Options(TrainFilesOptions, TableOptions):
+    class Options(SkippingOptions, TableOptions):
         """regress."""
 
     options = _TABLE_OPTIONS
     takes_recipe = True
 
+    # The least value that the model was trained on.
+    _lowest: float | None = None
+
+    def notes(self) -> dict[str, Any]:
+        return {**super().notes(), "lowest_value": self._lowest}
+
     def read_file(self, path: Path, split: Split) -> Iterator[Placed]:
+        meanings: dict[str, Meaning] = {}
+        skipped: collections.Counter[str] = collections.Counter()
         for place, example in self.read_sentences(path, split):
-            if example.label is not None:
-                example.label = self.parse_label(one_label(example.label, place), place)
+            if example.label is None:
+                yield place, example
+                continue
+            label = one_label(example.label, place)
+            is_suspect = self._may_mean_none(label, split)
+            if is_suspect and not meanings:
+                meanings = self._meanings(path, split)
+            meaning = meanings[label] if is_suspect else Meaning.REAL
+            if meaning is Meaning.DOUBTFUL and self._skip_labels() is None:
+                plain = [mark for mark in meanings if meanings[mark] is Meaning.NONE]
+                doubtful = [mark for mark in meanings if meanings[mark] is Meaning.DOUBTFUL]
+                otherwise = f"pass --skip_labels={','.join(sorted(plain)) or _KEEP_ALL} to keep them"
+                raise InputError(doubt(place, label, doubtful, otherwise))
+            if meaning is Meaning.NONE or label in self.unwanted_labels:
+                skipped[f"have the label {label!r}"] += 1
+                continue
+            example.label = self.parse_label(label, place)
             yield place, example
+        self.leave_out(path, split, skipped)
+
+    def _may_mean_none(self, label: str, split: Split) -> bool:
+        if label not in MARKS or not self.settles_doubts(split):
+            return False
+        if not are_numbers([label]):
+            return True
+        was_trained_on = split is Split.DEV and self._lowest is not None and self._lowest <= float(label)
+        return self._skip_labels() != _KEEP_ALL and not was_trained_on
+
+    def _skip_labels(self) -> str | None:
+        return self.setup.settled(SkippingOptions).skip_labels
+
+    def _meanings(self, path: Path, split: Split) -> dict[str, Meaning]:
+        """It takes a pass over the file, which few files need."""
+        counted = self._skipped.copy()
+        meanings = meanings_among_values(one_label(x.label, place) for place, x in self.read_sentences(path, split))
+        # That pass has counted the footer, as will the one that it interrupts.
+        self._skipped = counted
+        return meanings
 
     def learn(self, examples: Iterator[Placed]) -> None:
         # Welford's running mean and sum of squares.
-        count, mean, squares = 0, 0.0, 0.0
+        count, mean, squares, lowest = 0, 0.0, 0.0, math.inf
         for count, (_, example) in enumerate(examples, 1):
+            lowest = min(lowest, example.label)
             step = example.label - mean
             mean += step / count
             squares += step * (example.label - mean)
@@ -162,6 +200,7 @@ class RegressProcessor(UserFileProcessor, RegressionProcessor):
         earlier = self.setup.saved or self.setup.parent or {}
         if "scale" in earlier and (self.setup.saved or self._is_on_scale(earlier["offset"], earlier["scale"])):
             self.restore(earlier)
+        self._lowest = lowest if count else None
 
     def _is_on_scale(self, offset: float, scale: float) -> bool:
         """Numbers that lie far from a model's own are another quantity, and get a new head."""
@@ -169,6 +208,7 @@ class RegressProcessor(UserFileProcessor, RegressionProcessor):
 
     def restore(self, saved: Mapping[str, Any]) -> None:
         self.offset, self.scale = saved["offset"], saved["scale"]
+        self._lowest = saved.get("lowest_value")
 
     def check(self, example: InputExample, place: str, split: Split) -> InputExample:
         return example

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from bertune.data.readers.read_options import ReadOptions
-from bertune.data.readers.rows import filled_width
+from bertune.data.readers.rows import Cell, below, filled_width
 from bertune.data.readers.tables import open_table
 from bertune.errors import InputError, excerpt, listing
 
@@ -49,24 +49,30 @@ class Row(NamedTuple):
 def read_rows(
     path: Path, reading: ReadOptions, layout: Layout, needs_labels: bool, is_label: Callable[[str], bool]
 ) -> Iterator[Row]:
-    """Every data row. A line is passed over only once it is known to be a header, or a title above one."""
+    """Every data row. A line is passed over only once it is known to be a header, or a title above one.
+
+    Without `needs_labels`, a blank line is a row of empty texts, so that the answers line up with the file.
+    """
 
     def is_header(cells: Sequence[Any]) -> bool:
         return set(layout.text_names) <= {str(cell).strip().lower() for cell in cells}
 
     table = open_table(path, reading, is_header, may_be_one_column=not needs_labels)
-    lines = ((number, [cell if isinstance(cell, str) else "" for cell in cells]) for number, cells in table.rows())
-    opening = [*([(0, table.names)] if table.names else []), *itertools.islice(lines, _MAX_TITLE_ROWS)]
+    opening = [(0, table.names)] if table.names else []
+    opening += [(number, _texts(cells)) for number, cells in itertools.islice(table.rows(), _MAX_TITLE_ROWS)]
     header = next((index for index, (_, cells) in enumerate(opening) if is_header(cells)), 0)
+    rows_above = -bool(table.names)
     if header and all(filled_width([*cells]) < len(opening[header][1]) for _, cells in opening[:header]):
         _log.info("%s: the lines above the header, on line %d, are passed over.", path, opening[header][0])
         opening = opening[header:]
+        rows_above += header
     if not opening:
         return
     columns, header_lines, width = _find_columns(
         path, [cells for _, cells in opening[:2]], layout, needs_labels, is_label
     )
-    for number, cells in itertools.chain(opening[header_lines:], lines):
+    rows = below(table.rows(keeps_blanks=not needs_labels), rows_above + header_lines)
+    for number, cells in ((number, _texts(cells) or [""] * width) for number, cells in rows):
         if len(cells) < width or any(cell.strip() for cell in cells[width:]) or not columns.fit(width):
             expected = width if columns.fit(width) else max(*columns.texts, columns.label or 0, width) + 1
             raise InputError(
@@ -76,6 +82,10 @@ def read_rows(
         cells = cells[:width]
         label = cells[columns.label] if needs_labels and columns.label is not None else None
         yield Row(number, [cells[position] for position in columns.texts], label, cells)
+
+
+def _texts(cells: list[Cell]) -> list[str]:
+    return [cell if isinstance(cell, str) else "" for cell in cells]
 
 
 def _find_columns(

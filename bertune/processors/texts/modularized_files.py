@@ -27,6 +27,8 @@ class ModularizedProcessor(OwnDataProcessor):
 
     file_name: str
     label_list_name = "tag_vocab.txt"
+    # A blank line of a file to predict keeps its place, and is read as this line, whose fields are all empty.
+    blank_line = " | "
 
     def expected_name(self, split: Split) -> str:
         return self.file_name.format(_STEMS[split])
@@ -39,9 +41,9 @@ class ModularizedProcessor(OwnDataProcessor):
         beside = inputs.data_dir / self.label_list_name if inputs.data_dir else None
         return inputs.options.labels_file or (beside if beside and beside.is_file() else None)
 
-    def read_lines(self, path: Path) -> Iterator[tuple[str, str]]:
-        """(place, line) for each line that is not blank."""
-        return ((f"{path}:{number}", line) for number, (line,) in self._aligned([path]))
+    def read_lines(self, path: Path, split: Split) -> Iterator[tuple[str, str]]:
+        """(place, line) for each example."""
+        return ((f"{path}:{number}", line) for number, (line,) in self._aligned([path], split))
 
     def read_pairs(self, path: Path, split: Split, rename: tuple[str, str]) -> Iterator[tuple[int, str, str | None]]:
         """(number, line, its line in the partner file). A file to predict needs no partner."""
@@ -50,12 +52,16 @@ class ModularizedProcessor(OwnDataProcessor):
             raise InputError(
                 f"{path}: needs a file beside it with the same name, but {rename[1]!r} in the place of {rename[0]!r}."
             )
-        for number, (line, *other) in self._aligned([path, *filter(None, [partner])]):
+        for number, (line, *other) in self._aligned([path, *filter(None, [partner])], split):
             yield number, line, other[0] if other else None
 
-    def _aligned(self, paths: Sequence[Path]) -> Iterator[tuple[int, list[str]]]:
-        for number, lines in read_aligned(paths, self.setup.inputs.reading.encoding):
-            yield number, [_SPACE_BY_BAR.sub(" ", line) for line in lines]
+    def _aligned(self, paths: Sequence[Path], split: Split) -> Iterator[tuple[int, list[str]]]:
+        for number, lines in read_aligned(paths, self.setup.inputs.reading.encoding, split is Split.TEST):
+            if any(map(str.strip, lines)):
+                yield number, [_SPACE_BY_BAR.sub(" ", line) for line in lines]
+            else:
+                # It has no answer to be scored by, and so no partner.
+                yield number, [self.blank_line]
 
     @staticmethod
     def partner(path: Path, rename: tuple[str, str]) -> Path | None:

@@ -56,7 +56,7 @@ class SingleTagProcessor(_OneTag):
     def read_file(self, path: Path, split: Split) -> Iterator[Placed]:
         for number, line, phrase in self.read_pairs(path, split, ("xs", "ys")):
             place, parts = f"{path}:{number}", fields(line)
-            if phrase is None and "xs" in path.name.split("_"):
+            if phrase is None and any(parts) and "xs" in path.name.split("_"):
                 raise InputError(f"{path}: has no ys file beside it, which is where the phrases are.")
             has_tag = phrase is not None and (len(parts) > 1 or split is not Split.TEST)
             tag = one_label(parts[1:][-1:], place) if has_tag else None
@@ -69,9 +69,10 @@ class AlimamaProcessor(_OneTag):
 
     file_name = "{}_alimama_sku"
     label_list_name = "categories_1769"
+    blank_line = ""
 
     def read_file(self, path: Path, split: Split) -> Iterator[Placed]:
-        for place, line in self.read_lines(path):
+        for place, line in self.read_lines(path, split):
             title, labels = split_fasttext(line)
             label = one_label(labels, place) if labels or split is not Split.TEST else None
             yield place, InputExample(None, title, None, label)
@@ -82,6 +83,7 @@ class MultiTagProcessor(_SeveralTags):
     """The tags of a text."""
 
     file_name = "{}_phrases"
+    blank_line = ""
 
     def read_file(self, path: Path, split: Split) -> Iterator[Placed]:
         rename = ("phrases", "phrases_tags")
@@ -96,16 +98,17 @@ class IntentProcessor(_SeveralTags):
 
     file_name = "{}"
     label_list_name = "intent_set"
+    blank_line = "||||||"
     tunes_by_default = True
     threshold_grid: Sequence[float] = tuple(step / 20 for step in range(21))
 
     def read_file(self, path: Path, split: Split) -> Iterator[Placed]:
-        for place, line in self.read_lines(path):
+        for place, line in self.read_lines(path, split):
             parts = [part.strip() for part in line.split("|||")]
             if len(parts) != 3:
                 raise InputError(f"{place}: has {len(parts)} parts, not 3. Write: content ||| intents ||| second text")
             intents = [intent.strip() for intent in parts[1].split("\t") if intent.strip()]
-            is_unlabelled = split is Split.TEST and not intents and self._always_answers
+            is_unlabelled = split is Split.TEST and not intents and (self._always_answers or not any(parts))
             yield place, InputExample(None, parts[0], parts[2], None if is_unlabelled else intents)
 
     def tuning_score(self, gold: Marks, chosen: Marks) -> float:

@@ -54,6 +54,9 @@ class MultiLabelProcessor(OwnDataProcessor, SentenceProcessor):
     def label_list(self) -> Path | None:
         return self.setup.inputs.options.labels_file
 
+    def labels_of(self, example: InputExample) -> Sequence[str]:
+        return example.label
+
     def prepare(self, setup: TaskSetup) -> None:
         options = setup.inputs.options
         self._thresholds: list[float] = []

@@ -17,6 +17,7 @@ from bertune.processors.texts.sentence import ClassificationProcessor, InputExam
 class SingleLabelProcessor(OwnDataProcessor, ClassificationProcessor):
     """A subclass finds and reads the files."""
 
+    has_one_label = True
     _labels: LabelSet | None = None
 
     @functools.cached_property
@@ -26,6 +27,12 @@ class SingleLabelProcessor(OwnDataProcessor, ClassificationProcessor):
 
     def label_list(self) -> Path | None:
         return self.setup.inputs.options.labels_file
+
+    def labels_of(self, example: InputExample) -> Sequence[str]:
+        return [example.label]
+
+    def classes(self) -> LabelSet | None:
+        return self._labels
 
     def get_labels(self) -> Sequence[str]:
         return self.label_set.names
