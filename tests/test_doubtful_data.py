@@ -154,7 +154,9 @@ def test_types_tags_and_intents_have_one_spelling(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("real", "mark"), [(["hot", "cold"], x) for x in ("-1", "?", "nan", "<NA>")] + [(["0", "1", "2"], "-100")]
+    ("real", "mark"),
+    [(["hot", "cold"], x) for x in ("-1", "?", "nan", "<NA>")]
+    + [(["0", "1", "2"], "-100"), (["404", "login", "mail"], "-1")],
 )
 def test_rows_that_plainly_have_no_label_are_left_out(tmp_path, real, mark):
     path = labelled(tmp_path, [mark, *real])

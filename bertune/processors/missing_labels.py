@@ -26,7 +26,7 @@ def meaning_among_classes(label: str, labels: Collection[str]) -> Meaning:
         return Meaning.REAL
     others = [other for other in labels if other not in MARKS]
     numbers = [float(other) for other in others if _NUMBER.fullmatch(other)]
-    if label in _NUMBER_MARKS and numbers:
+    if label in _NUMBER_MARKS and numbers and len(numbers) >= len(others) / 2:
         return meaning_among_numbers(float(label), numbers)
     # As with the polarities + and -, or with tags for punctuation.
     if label in _SIGN_MARKS and ({".", ",", "!"} & set(others) or (label[0] == "-" and "+" in others)):

@@ -51,12 +51,15 @@ class Footers:
     def without(self, rows: Iterable[Row]) -> Iterator[Row]:
         waiting: list[Row] = []
         for row in rows:
-            if self._heading(row[1]):
+            has_word = any(isinstance(cell, str) and _HEADING.fullmatch(cell) for cell in row[1])
+            if has_word and self._heading(row[1]):
                 waiting.append(row)
                 continue
-            yield from self._without_subtotals(waiting)
-            waiting = []
-            yield self._noted(row)
+            if waiting:
+                yield from self._without_subtotals(waiting)
+                waiting = []
+            self._note(row[1], has_word)
+            yield row
         yield from self._without_footer(waiting)
 
     def _without_subtotals(self, rows: list[Row]) -> Iterator[Row]:
@@ -68,7 +71,8 @@ class Footers:
                 self.lines.append(line)
                 self._part_sum = 0.0
             else:
-                yield self._noted((line, cells))
+                self._note(cells, has_word=True)
+                yield line, cells
 
     def _without_footer(self, rows: list[Row]) -> Iterator[Row]:
         """The table's last rows, which all have a heading. Those below a plain footer belong to it."""
@@ -88,16 +92,15 @@ class Footers:
             else:
                 yield line, cells
 
-    def _noted(self, row: Row) -> Row:
-        label = self._label(row[1])
+    def _note(self, cells: list[Cell], has_word: bool) -> None:
+        label = self._label(cells)
         self._labels[label] += 1
         if (value := _number(label)) is not None:
             self._part_sum += value
             self._largest = max(self._largest, abs(value))
-        for column, cell in enumerate(row[1]):
+        for column, cell in enumerate(cells if has_word else ()):
             if column != self._roles.text and isinstance(cell, str) and _HEADING.fullmatch(cell):
                 self._ordinary.add((column, cell.strip().lower()))
-        return row
 
     def _label(self, cells: list[Cell]) -> str:
         return " ".join(_cell(cells, column) for column in self._roles.labels).strip()
