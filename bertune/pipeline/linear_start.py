@@ -29,6 +29,8 @@ from bertune.runs.task_setup import ReadyTask
 
 # The fit is only a start, so a large training set is sampled.
 _MAX_RECORDS, _MAX_TOKEN_VECTORS, _MAX_TARGETS = 4096, 16_384, 2**23
+# The fit holds a number for each row and label. With more labels than this, it has room for under two rows of each.
+_MAX_LABELS = 2048
 _BATCH_TOKENS = 2048
 # The variance that is expected of a weight, where the vectors have been scaled to a mean square length of 1.
 _VARIANCE = 4
@@ -75,7 +77,7 @@ def can_start_linearly(head: Head) -> bool:
 
 
 def linear_head(job: ReadyTask, stored: AnyRecords) -> dict[str, Any]:
-    """The head's variables by name, from the training records."""
+    """The head's variables by name, from the training records. Empty where it has too many labels for the fit."""
     head: Any = job.tasks.create_head()
     if not can_start_linearly(head) or job.model.origin.pretrained is None:
         raise InputError(
@@ -84,6 +86,14 @@ def linear_head(job: ReadyTask, stored: AnyRecords) -> dict[str, Any]:
         )
     is_by_token = isinstance(head, TaggingHead)
     units = head.num_tags if is_by_token else head.units
+    if units > _MAX_LABELS:
+        _log.info(
+            "The linear start is left out, and the head starts as with --head_init=random. It has %s labels, and past "
+            "%s the fit's time and memory would grow with their square.",
+            f"{units:,}",
+            f"{_MAX_LABELS:,}",
+        )
+        return {}
     numbers = np.random.RandomState(0).permutation(len(stored))[: min(_MAX_RECORDS, _MAX_TARGETS // units)]
     records = list(read_records(stored, numbers))
     if is_by_token:
