@@ -3,7 +3,7 @@
 import re
 import shutil
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from bertune.storage.checkpoint_files import (
     listed_checkpoints,
     write_list,
 )
+from bertune.storage.merged_tensors import MergedTensor
 
 
 def open_checkpoint(prefix: Path) -> Any:
@@ -43,10 +44,31 @@ def _read(reader: Any, prefix: Path, name: str) -> Any:
         raise InputError(f"{prefix}: is damaged ({name} cannot be read). Restore it, or use an older one.") from None
 
 
-def restore(prefix: Path, variables: Mapping[str, tf.Variable], optional: Collection[str] = ()) -> None:
+def stored_tensors(variables: Mapping[str, tf.Variable], merged: Sequence[MergedTensor]) -> dict[str, Any]:
+    """What a checkpoint holds, by name."""
+    names = _stored_names(merged)
+    tensors = {names.get(name, name): variable.value() for name, variable in variables.items()}
+    for tensor in merged:
+        tensors[tensor.name] = tensor.merge(*(variables[part].numpy() for part in tensor.parts))
+    return tensors
+
+
+def _stored_names(merged: Sequence[MergedTensor]) -> dict[str, str]:
+    return {name: stored for tensor in merged for name, stored in tensor.parts.items()}
+
+
+def restore(
+    prefix: Path,
+    variables: Mapping[str, tf.Variable],
+    optional: Collection[str] = (),
+    merged: Sequence[MergedTensor] = (),
+) -> None:
     """Assigns every one of `variables`, or raises. Those named in `optional` may be missing."""
     reader = open_checkpoint(prefix)
     shapes = reader.get_variable_to_shape_map()
+    # A checkpoint that holds no merged tensor has the parts under their own names.
+    names = {name: stored for name, stored in _stored_names(merged).items() if stored in shapes}
+    variables = {names.get(name, name): variable for name, variable in variables.items()}
     variables = {name: variable for name, variable in variables.items() if name in shapes or name not in optional}
     remedy = "It belongs to another model: use a new folder, or warm-start from the part that fits."
     if missing := [name for name in variables if name not in shapes]:
@@ -59,12 +81,12 @@ def restore(prefix: Path, variables: Mapping[str, tf.Variable], optional: Collec
         variable.assign(_read(reader, prefix, name))
 
 
-def _write(draft: Path, prefix: Path, variables: Mapping[str, tf.Variable], notes: Mapping[str, Any]) -> None:
+def _write(draft: Path, prefix: Path, tensors: Mapping[str, Any], notes: Mapping[str, Any]) -> None:
     tf.raw_ops.SaveV2(
         prefix=str(draft),
-        tensor_names=list(variables),
-        shape_and_slices=[""] * len(variables),
-        tensors=[variable.value() for variable in variables.values()],
+        tensor_names=list(tensors),
+        shape_and_slices=[""] * len(tensors),
+        tensors=list(tensors.values()),
     )
     sizes = {suffix: Path(f"{draft}{suffix}").stat().st_size for suffix in (DATA, INDEX)}
     storage.write_json(Path(f"{draft}{NOTES}"), {"format_version": FORMAT_VERSION, "bytes": sizes, **notes})
@@ -81,7 +103,7 @@ class Saver:
         self._keep_every_secs = keep_every_n_hours * 3600
         self._last_preserved = time.time()
 
-    def save(self, variables: Mapping[str, tf.Variable], step: int, notes: Mapping[str, Any]) -> Path:
+    def save(self, tensors: Mapping[str, Any], step: int, notes: Mapping[str, Any]) -> Path:
         prefix = self._folder / f"model.ckpt-{step}"
         storage.make_folder(self._folder)
         older = [old for old in listed_checkpoints(self._folder) if old != prefix]
@@ -91,7 +113,7 @@ class Saver:
         scratch = storage.temporary_name(prefix)
         try:
             scratch.mkdir()
-            _write(scratch / "draft", prefix, variables, notes)
+            _write(scratch / "draft", prefix, tensors, notes)
         except (OSError, tf.errors.OpError) as error:
             reason = error.strerror if isinstance(error, OSError) else error.message.rpartition("; ")[2]
             reason = re.sub(r" \[Op:.*", "", str(reason), flags=re.DOTALL)

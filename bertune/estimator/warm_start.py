@@ -45,7 +45,7 @@ def initialize(model: ModelGraph, checkpoint: Path | None, warm_start: WarmStart
         _start_afresh(model, warm_start)
     else:
         optional = [x.name.removesuffix(":0") for x in model.graph.get_collection(graph_keys.OPTIONAL_VARIABLES)]
-        checkpoints.restore(checkpoint, model.variables, optional)
+        checkpoints.restore(checkpoint, model.variables, optional, model.merged_tensors())
         _log.log(logging.INFO if model.spec.mode == ModeKeys.TRAIN else logging.DEBUG, "Resuming from %s.", checkpoint)
     if (local_init_op := getattr(model.spec.scaffold, "local_init_op", None)) is not None:
         Step(model, None, False).run(local_init_op)
@@ -99,7 +99,8 @@ def _load(model: ModelGraph, settings: WarmStartSettings) -> list[str]:
     renamed = settings.var_name_to_prev_var_name or {}
     if unused := [name for name in renamed if name not in chosen]:
         raise InputError(f"var_name_to_prev_var_name has {listing(unused)}, which is not warm-started. Check the name.")
-    checkpoints.restore(prefix, {name: variable for name, variable in chosen.items() if name not in renamed})
+    same_named = {name: variable for name, variable in chosen.items() if name not in renamed}
+    checkpoints.restore(prefix, same_named, merged=model.merged_tensors())
     for name, previous_name in renamed.items():
         checkpoints.restore(prefix, {previous_name: chosen[name]})
     return list(chosen)

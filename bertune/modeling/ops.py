@@ -9,12 +9,16 @@ import tensorflow as tf
 
 from bertune.backbones.config import ACTIVATIONS, BertConfig
 from bertune.errors import listing
+from bertune.storage.merged_tensors import MERGED_TENSORS, MergedTensor
 
 # A kernel and its bias, which may be None, or a layer norm's gamma and beta.
 Pair = tuple[tf.Tensor, tf.Tensor]
 
 # The variables of a LoRA adapter, beside its kernel. The scale is PEFT's `lora_alpha` over the rank.
 LORA_DOWN, LORA_UP, LORA_SCALE = "lora_down", "lora_up", 2
+# A checkpoint has the merged kernel as `kernel`, which is all that other programs read, and its three parts under
+# these names. Older checkpoints have the parts under the variables' own names, and no merged kernel.
+STORED_LORA_PARTS = {"kernel": "lora/frozen_kernel", LORA_DOWN: "lora/down", LORA_UP: "lora/up"}
 
 # In a mixture, a head's variables are under this scope and then its task's name.
 TASK_SCOPE = "task_specific"
@@ -30,6 +34,11 @@ class Adapted(NamedTuple):
 
 def whole_kernel(kernel: Any) -> tf.Tensor:
     return kernel.kernel + tf.matmul(kernel.down, kernel.up) if isinstance(kernel, Adapted) else kernel
+
+
+def merged_kernel(kernel: Any, down: Any, up: Any) -> Any:
+    """Of the three variables' arrays."""
+    return kernel + down @ (up * LORA_SCALE)
 
 
 def is_adapter(variable: str) -> bool:
@@ -76,12 +85,15 @@ def activated(values: tf.Tensor, config: BertConfig, name: str | None = None) ->
 def dense_weights(
     name: str, inputs: int, units: int, initializer_range: float, has_bias: bool = True, lora_rank: int = 0
 ) -> Pair:
-    with tf.compat.v1.variable_scope(name):
+    with tf.compat.v1.variable_scope(name) as scope:
         kernel = _weight("kernel", [inputs, units], create_initializer(initializer_range))
         bias = _weight("bias", [units], tf.zeros_initializer()) if has_bias else None
         if lora_rank:
             down = _weight(LORA_DOWN, [inputs, lora_rank], create_initializer(inputs**-0.5))
             kernel = Adapted(kernel, down, _weight(LORA_UP, [lora_rank, units], tf.zeros_initializer()) * LORA_SCALE)
+            parts = {f"{scope.name}/{own}": f"{scope.name}/{stored}" for own, stored in STORED_LORA_PARTS.items()}
+            merged = MergedTensor(f"{scope.name}/kernel", parts, merged_kernel)
+            tf.compat.v1.add_to_collection(MERGED_TENSORS, merged)
         return kernel, bias
 
 

@@ -19,7 +19,7 @@ from bertune.backbones.families import published_backbone
 from bertune.backbones.pretrained import Pretrained
 from bertune.backbones.tensor_names import Tensor, tensors_of
 from bertune.errors import InputError, listing
-from bertune.modeling.ops import LORA_DOWN, LORA_SCALE, LORA_UP, TASK_SCOPE, is_adapter
+from bertune.modeling.ops import LORA_DOWN, STORED_LORA_PARTS, TASK_SCOPE, is_adapter, merged_kernel
 from bertune.tf_internals import variable_name
 
 # What a checkpoint holds that is not a weight, and so is not worth reporting as unused.
@@ -94,7 +94,7 @@ def _in_label_order(
 def read_weights(source: Pretrained, backbone: Backbone, merges: bool = True) -> dict[str, npt.NDArray[Any]]:
     """All but the optimizer's state."""
     with _reading(source):
-        stored = _stored(source, backbone) if merges else _checkpoint(source)
+        stored = _stored(source, backbone) if merges else _with_adapters_apart(_checkpoint(source))
         return {name: own.read() for name, own in sorted(stored.items()) if not _NOT_WEIGHTS.search(name)}
 
 
@@ -126,13 +126,29 @@ def _stored(source: Pretrained, backbone: Backbone) -> dict[str, _Stored]:
 
 
 def _with_adapters_merged(stored: dict[str, _Stored]) -> dict[str, _Stored]:
-    def merged(kernel: _Stored, down: _Stored, up: _Stored) -> npt.NDArray[Any]:
-        return kernel.read() + down.read() @ (up.read() * LORA_SCALE)
+    def merged(*parts: _Stored) -> npt.NDArray[Any]:
+        return np.asarray(merged_kernel(*(part.read() for part in parts)))
 
-    for scope in [name.removesuffix(LORA_DOWN) for name in stored if name.endswith(f"/{LORA_DOWN}")]:
-        parts = [stored.pop(scope + leaf) for leaf in ("kernel", LORA_DOWN, LORA_UP)]
+    for scope in _scopes_with(stored, STORED_LORA_PARTS[LORA_DOWN]):
+        for leaf in STORED_LORA_PARTS.values():
+            del stored[scope + leaf]
+    # An older checkpoint has only the parts.
+    for scope in _scopes_with(stored, LORA_DOWN):
+        parts = [stored.pop(scope + leaf) for leaf in STORED_LORA_PARTS]
         stored[f"{scope}kernel"] = _Stored(parts[0].shape, partial(merged, *parts))
     return stored
+
+
+def _with_adapters_apart(stored: dict[str, _Stored]) -> dict[str, _Stored]:
+    """Each part under its variable's name, so the frozen kernel in the place of the merged one."""
+    for scope in _scopes_with(stored, STORED_LORA_PARTS[LORA_DOWN]):
+        for own, leaf in STORED_LORA_PARTS.items():
+            stored[scope + own] = stored.pop(scope + leaf)
+    return stored
+
+
+def _scopes_with(names: Iterable[str], leaf: str) -> list[str]:
+    return [name.removesuffix(leaf) for name in names if name.endswith(f"/{leaf}")]
 
 
 def _check_encoder(

@@ -19,6 +19,7 @@ from bertune import graph_keys, tf_internals
 from bertune.estimator.engine.ordering import ancestors, is_free_read, order_writes
 from bertune.estimator.engine.user_functions import features_and_labels
 from bertune.estimator.specs import EstimatorSpec, ModeKeys, TPUEstimatorSpec
+from bertune.storage.merged_tensors import MERGED_TENSORS, MergedTensor
 
 
 def flatten_batch(batch: Any) -> list[Any]:
@@ -125,6 +126,9 @@ class ModelGraph:
 
     def trainable_variables(self) -> dict[str, tf.Variable]:
         return {name: variable for name, variable in self.variables.items() if variable.trainable}
+
+    def merged_tensors(self) -> list[MergedTensor]:
+        return list(self.graph.get_collection(MERGED_TENSORS))
 
     def run_checkpoint_initializers(self) -> list[str]:
         """Carries out the `model_fn`'s calls of `tf.compat.v1.train.init_from_checkpoint`; returns the names set."""

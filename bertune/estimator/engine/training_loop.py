@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from bertune import graph_keys, storage
 from bertune.errors import RunError
-from bertune.estimator.checkpoints import Saver
+from bertune.estimator.checkpoints import Saver, stored_tensors
 from bertune.estimator.engine.input_position import ResumableInput
 from bertune.estimator.engine.interruption import Interruption, TrainingInterrupted
 from bertune.estimator.engine.loop_length import LoopLength
@@ -185,7 +185,7 @@ class TrainingLoop:
                     raise self._diverged(f"{name} is not finite after step {step}")
             storage.sync(self._folder)
             notes = {"input": self._batches.position(), "schedule_step": self._schedule_step}
-            self._saver.save(self._model.variables, step, notes)
+            self._saver.save(stored_tensors(self._model.variables, self._model.merged_tensors()), step, notes)
             self._is_untried = True
         self._saved_step = step
 
