@@ -79,9 +79,9 @@ class _Snapshot:
         try:
             config = huggingface_hub.hf_hub_download(repository, file_names.CONFIG_FILE, revision=revision)
         except Exception as error:  # The hub's and its HTTP client's errors share no base class across releases.
-            config = _adapter_config(repository, revision) if _says_absent(error) else None
-            if config is None:
-                raise _not_served(file_names.CONFIG_FILE, error) from error
+            if _says_absent(error) and (adapter_config := _adapter_config(repository, revision)):
+                return cls(repository, Path(adapter_config).parent)
+            raise _not_served(file_names.CONFIG_FILE, error) from error
         return cls(repository, Path(config).parent)
 
     def has(self, name: str) -> bool:

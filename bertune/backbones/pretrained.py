@@ -1,6 +1,5 @@
 """Finds what `--init_checkpoint` names: the weights, and the config, vocabulary and casing beside them."""
 
-import logging
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,8 +14,6 @@ ONNX_FILE = "model.onnx"
 EXPORT_FILE = "bertune.json"
 _MODEL_ID = re.compile(r"(?P<repository>\w[\w.-]*(/\w[\w.-]*)?)(@(?P<revision>\w[\w.-]*(/\w[\w.-]*)*))?")
 _ACCEPTED = "Give a TF1 checkpoint prefix, a bertune output folder, a Hugging Face folder or a model id."
-
-_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -42,10 +39,7 @@ class Pretrained:
         path = self.beside("tokenizer_config.json")
         if path is None:
             return None
-        settings = storage.read_json_object(path)
-        lower_case = settings.get("do_lower_case")
-        if settings.get("strip_accents") not in (None, lower_case) or settings.get("tokenize_chinese_chars") is False:
-            _log.warning("%s sets strip_accents or tokenize_chinese_chars, which BERT's tokenizer does not have.", path)
+        lower_case = storage.read_json_object(path).get("do_lower_case")
         return lower_case if isinstance(lower_case, bool) else None
 
     def safetensors_files(self) -> list[Path]:

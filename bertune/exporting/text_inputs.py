@@ -12,6 +12,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from bertune.exporting.published_splitting import PublishedSplitter, ToIds, lookup_table
 from bertune.processors import Processor, TextEncoder
 from bertune.processors.embeddings.embed import EmbeddingProcessor
 from bertune.processors.texts.sentence import SentenceProcessor
@@ -33,7 +34,9 @@ def takes_raw_text(task: Processor, encoder: TextEncoder) -> bool:
         for cls in (SentenceProcessor, EmbeddingProcessor)
     )
     has_windows = encoder.sliding_windows or encoder.pooled_windows
-    return is_plain and isinstance(encoder.tokenizer, FullTokenizer) and not has_windows
+    tokenizer = encoder.tokenizer
+    has_word_pieces = isinstance(tokenizer, FullTokenizer) or tokenizer.word_piece_steps() is not None
+    return is_plain and has_word_pieces and not has_windows
 
 
 def text_signature(encoder: TextEncoder, fields: Iterable[str], root: Any, predict: Any) -> dict[str, Any]:
@@ -53,18 +56,27 @@ def _spellings(lower_case: bool) -> dict[str, str]:
     return {x: spelled for x in tried if (spelled := " ".join(basic.tokenize(f"a{x}a"))[1:-1]) != x}
 
 
-def _table(entries: dict[str, Any], default: Any) -> Any:
-    initializer = tf.lookup.KeyValueTensorInitializer(list(entries), list(entries.values()))
-    return tf.lookup.StaticHashTable(initializer, default)
-
-
 class TextInputs:
     """Turns `text`, and any `text_pair`, both [B], into the padded features that `TextEncoder` would give."""
 
     def __init__(self, encoder: TextEncoder) -> None:
-        assert isinstance(encoder.tokenizer, FullTokenizer)
-        self._encoder, self._tokenizer = encoder, encoder.tokenizer
-        self.tables = [_table(_spellings(self._tokenizer.do_lower_case), _UNCHANGED), _table(self._tokenizer.vocab, -1)]
+        tokenizer = encoder.tokenizer
+        self._encoder, self._tokenizer = encoder, tokenizer
+        self._ids: ToIds
+        if isinstance(tokenizer, FullTokenizer):
+            pieces, self._unknown_id = tokenizer.vocab, encoder.unknown_id
+            self._max_word_characters = tokenizer.wordpiece_tokenizer.max_input_chars_per_word
+            self._spellings = lookup_table(_spellings(tokenizer.do_lower_case), _UNCHANGED)
+            self._ids, self.tables = self._ids_as_in_the_original, [self._spellings]
+        else:
+            steps = tokenizer.word_piece_steps()
+            assert steps is not None
+            pieces, self._unknown_id = steps.pieces, steps.unknown_id
+            self._max_word_characters = steps.max_word_characters
+            splitter = PublishedSplitter(steps, self._pieces)
+            self._ids, self.tables = splitter, list(splitter.tables)
+        self._piece_ids, self._longest_piece = lookup_table(pieces, -1), max(map(len, pieces))
+        self.tables.append(self._piece_ids)
 
     def __call__(self, text: tf.Tensor, text_pair: tf.Tensor | None = None) -> dict[str, tf.Tensor]:
         encoder, rows = self._encoder, tf.size(text)
@@ -109,11 +121,11 @@ class TextInputs:
         places += starts[:, None] + tf.where(places < at_start[:, None], 0, (lengths - kept)[:, None])
         return tf.gather(ids, tf.where(is_used, places, 0)), is_used
 
-    def _ids(self, texts: tf.Tensor) -> tf.RaggedTensor:
+    def _ids_as_in_the_original(self, texts: tf.Tensor) -> tf.RaggedTensor:
         if self._tokenizer.do_lower_case:
             texts = tf.strings.regex_replace(texts, _FINAL_SIGMA, r"\1ς\2")
         characters = tf.strings.unicode_split(texts, "UTF-8")
-        spelled = self.tables[0].lookup(characters.values)
+        spelled = self._spellings.lookup(characters.values)
         spelled = characters.with_values(tf.where(spelled == _UNCHANGED, characters.values, spelled))
         apart = tf.strings.regex_replace(tf.strings.reduce_join(spelled, 1), f"([{CJK_CHARACTERS}])", r" \1 ")
         words = tf.strings.split(apart)
@@ -121,14 +133,14 @@ class TextInputs:
 
     def _pieces(self, words: tf.Tensor) -> tf.RaggedTensor:
         """[N] -> [N, pieces]. Each turn takes the longest piece from the start of what is left of each open word."""
-        sizes = tf.range(max(map(len, self._tokenizer.vocab)), 0, -1)  # [L]
+        sizes = tf.range(self._longest_piece, 0, -1)  # [L]
         lengths = tf.strings.length(words, unit="UTF8_CHAR")
 
         def take(numbers: tf.Tensor, starts: tf.Tensor, owners: tf.Tensor, ids: tf.Tensor) -> Any:
             shape, left = [tf.size(numbers), tf.size(sizes)], tf.gather(lengths, numbers) - starts
             wide = (tf.broadcast_to(x, shape) for x in (tf.gather(words, numbers)[:, None], starts[:, None], sizes))
             pieces = tf.where(starts > 0, CONTINUATION, "")[:, None] + tf.strings.substr(*wide, unit="UTF8_CHAR")
-            found = self.tables[1].lookup(pieces)  # [open words, L]
+            found = self._piece_ids.lookup(pieces)  # [open words, L]
             taken = tf.reduce_max(tf.where(found >= 0, sizes, 0), 1)
             own = tf.gather(found, tf.size(sizes) - tf.maximum(taken, 1), batch_dims=1)
             is_open = (taken > 0) & (taken < left)
@@ -139,7 +151,7 @@ class TextInputs:
                 tf.concat([ids, own], 0),
             )
 
-        is_short = lengths <= self._tokenizer.wordpiece_tokenizer.max_input_chars_per_word
+        is_short = lengths <= self._max_word_characters
         numbers = tf.range(tf.size(words))
         start = numbers[is_short], numbers[is_short] * 0, numbers[~is_short], numbers[~is_short] * 0 - 1
         loose = (tf.TensorShape([None]),) * 4
@@ -147,7 +159,7 @@ class TextInputs:
         # A word with any part that has no piece is one unknown token.
         is_known = tf.math.unsorted_segment_min(ids, owners, tf.size(words)) >= 0
         is_kept = tf.gather(is_known, owners)
-        ids = tf.concat([ids[is_kept], numbers[~is_known] * 0 + self._encoder.unknown_id], 0)
+        ids = tf.concat([ids[is_kept], numbers[~is_known] * 0 + self._unknown_id], 0)
         owners = tf.concat([owners[is_kept], numbers[~is_known]], 0)
         order = tf.argsort(owners, stable=True)
         rows = tf.cast(tf.gather(owners, order), tf.int64)

@@ -51,7 +51,8 @@ def _tokenizer_config(source: ModelSource) -> dict[str, Any]:
     if isinstance(tokenizer, FullTokenizer):
         usual = "BertTokenizer" if source.config.type_vocab_size or backbone.is_left_to_right else "DistilBertTokenizer"
         return found | {"tokenizer_class": backbone.wordpiece_class or usual, "do_lower_case": tokenizer.do_lower_case}
-    if backbone.is_left_to_right or (special == backbone.token_sets[0] and not tokenizer.empty_pair):
+    is_gpt2s = backbone.is_left_to_right and not tokenizer.has_word_pieces
+    if is_gpt2s or (special == backbone.token_sets[0] and not tokenizer.empty_pair):
         return found
     # Transformers would otherwise make the family's usual tokenizer, and pass over most of the file.
     names = {

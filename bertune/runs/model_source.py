@@ -1,7 +1,6 @@
 """Settles where a run's weights, config, vocabulary and casing come from."""
 
 import dataclasses
-import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +10,6 @@ from bertune import storage
 from bertune.backbones import families
 from bertune.backbones.backbone import BACKBONES, Backbone, Tokenizer
 from bertune.backbones.config import BertConfig
-from bertune.backbones.file_names import SENTENCE_PIECE_FILES
 from bertune.backbones.pretrained import Pretrained, find_pretrained
 from bertune.errors import InputError
 from bertune.processors import TextEncoder
@@ -20,19 +18,13 @@ from bertune.reports.trial_results import trial_folder
 from bertune.runs.published_heads import PublishedHead
 from bertune.runs.run_settings import ModelSettings
 from bertune.runs.saved_run import SavedRun
+from bertune.runs.tokenizer_source import TOKENIZER_FILE as TOKENIZER_FILE
+from bertune.runs.tokenizer_source import VOCAB_FILE as VOCAB_FILE
+from bertune.runs.tokenizer_source import VOCABULARY_FILES, TokenizerSource, is_tokenizer_file
 from bertune.storage import checkpoint_files
 from bertune.storage.scratch import scratch_folder
-from bertune.tokenization import FullTokenizer, load_vocab, validate_case_matches_checkpoint
-from bertune.tokenization.byte_pairs import as_tokenizer_file
-from bertune.tokenization.casing import released_model_lower_case, vocab_is_lower_case
-from bertune.tokenization.sentence_pieces import pieces_as_tokenizer_file
-from bertune.tokenization.tokenizer_json import PublishedTokenizer
 
 _CONFIG_FILES = tuple(dict.fromkeys(["bert_config.json", *(x.config_name for x in BACKBONES.values())]))
-VOCAB_FILE = "vocab.txt"
-TOKENIZER_FILE = "tokenizer.json"
-
-_log = logging.getLogger(__name__)
 
 
 def find_weights(init_checkpoint: storage.PathLike) -> Pretrained:
@@ -86,7 +78,7 @@ class ModelSource:
         self.save_vocabulary(folder)
 
     def save_vocabulary(self, folder: Path) -> None:
-        is_published = _is_published(self.vocab_file)
+        is_published = is_tokenizer_file(self.vocab_file)
         with storage.atomic_path(folder / (TOKENIZER_FILE if is_published else VOCAB_FILE)) as temporary:
             temporary.write_bytes(self.vocab_file.read_bytes())
         if is_published and (folder / VOCAB_FILE).exists():
@@ -96,15 +88,57 @@ class ModelSource:
 def find_origin(flags: ModelSettings, output_dir: Path | None = None, is_training: bool = False) -> Origin:
     """`output_dir` is None for a model that is opened outside any run."""
     own_run, name = SavedRun.read(output_dir) if output_dir else None, flags.init_checkpoint
-    # A finished run is complete in itself, so using it needs neither the hub nor the model it started from.
     if name and own_run and not is_training:
-        is_inside = storage.mapped_path(name).resolve().is_relative_to(own_run.folder.resolve())
-        name = name if is_inside else None
+        return _origin_of_finished_run(own_run, name)
     if not name:
         return Origin(output_dir, own_run)
+    return _origin_at(name, output_dir, own_run)
+
+
+def _origin_at(name: storage.PathLike, output_dir: Path | None, own_run: SavedRun | None) -> Origin:
     pretrained = find_weights(name)
     published = PublishedHead.read(pretrained.beside("config.json")) if pretrained.is_safetensors else None
     return Origin(output_dir, own_run, pretrained, SavedRun.holding(pretrained.weights), published)
+
+
+def _origin_of_finished_run(run: SavedRun, name: storage.PathLike) -> Origin:
+    """The run's own model answers, so `name` must be one of its checkpoints, or what it began from."""
+    # A finished run is complete in itself, so using it needs neither the hub nor the model it started from.
+    if _began_from_name(run, name):
+        return Origin(run.folder, run)
+    if storage.mapped_path(name).resolve().is_relative_to(run.folder.resolve()):
+        origin = _origin_at(name, run.folder, run)
+        if not _is_another_model(origin, run):
+            return origin
+    if _began_from_weights(run, name):
+        return Origin(run.folder, run)
+    raise InputError(
+        f"--init_checkpoint={name} is neither a checkpoint of the run in {run.folder} nor the one that it began from. "
+        "To use that run's model, leave out --init_checkpoint. To use the one that you name, give a new --output_dir."
+    )
+
+
+def _began_from_name(run: SavedRun, name: storage.PathLike) -> bool:
+    if not (saved := run.settings["init_checkpoint"]):
+        return False
+    return str(saved) == str(name) or storage.mapped_path(saved).resolve() == storage.mapped_path(name).resolve()
+
+
+def _began_from_weights(run: SavedRun, name: storage.PathLike) -> bool:
+    if not (saved := run.content["training"].get("initial_checkpoint_sha256")):
+        return False
+    try:
+        return bool(find_weights(name).digest() == saved)
+    except InputError:
+        return False
+
+
+def _is_another_model(origin: Origin, run: SavedRun) -> bool:
+    """Whether what lies within a run's folder is a published model, or a run of its own."""
+    holder = origin.parent_run
+    if holder is None:
+        return origin.pretrained is not None and origin.pretrained.is_safetensors
+    return "training" in holder.content and holder.folder.resolve() != run.folder.resolve()
 
 
 def find_model(
@@ -115,13 +149,11 @@ def find_model(
     is_left_to_right: bool = False,
 ) -> ModelSource:
     """A flag outranks the run in `output_dir`, which outranks what lies beside `init_checkpoint`."""
-    pretrained = origin.pretrained
     config_file, config = _config(flags, origin, is_left_to_right)
     config.pooling = flags.pooling or config.pooling
     if flags.dropout is not None:
         vars(config).update({name: flags.dropout for name in vars(config) if name.endswith("dropout_prob")})
-    vocab_file = _vocab_file(flags, origin, families.backbone_of(config).tidies_pieces)
-    tokenizer = _tokenizer(flags, origin, vocab_file)
+    vocab_file, tokenizer = _tokenizer(flags, origin, families.backbone_of(config))
     is_own_copy = origin.own_run and vocab_file.parent == origin.own_run.folder and not flags.vocab_file
     if origin.own_run and is_own_copy and tokenizer.digest != origin.own_run.content["model"]["vocabulary_sha256"]:
         raise InputError(f"{vocab_file}: is not as the run saved it. Pass the model's own as --vocab_file.")
@@ -131,9 +163,6 @@ def find_model(
             f"{vocab_file} has {max(tokenizer.inv_vocab) + 1} tokens, and {config_file} has vocab_size "
             f"{config.vocab_size}. Give the vocabulary and config of one model."
         )
-    shipped = pretrained.beside(VOCAB_FILE) if pretrained else None
-    if shipped and shipped != vocab_file and not origin.own_run and load_vocab(shipped) != tokenizer.vocab:
-        _log.warning("%s differs from %s, which came with the checkpoint.", vocab_file, shipped)
 
     def chosen(name: str) -> Any:
         value = getattr(flags, name)
@@ -156,8 +185,8 @@ def find_model(
 def find_tokenizer(model: ModelSettings) -> Tokenizer:
     if not (model.vocab_file or model.init_checkpoint):
         raise InputError("Pass --vocab_file, or an --init_checkpoint that has a vocabulary beside it.")
-    origin = find_origin(model)
-    return _tokenizer(model, origin, _vocab_file(model, origin))
+    _, tokenizer = _tokenizer(model, find_origin(model), BACKBONES["bert"])
+    return tokenizer
 
 
 def _folders(origin: Origin) -> list[Path]:
@@ -182,28 +211,9 @@ def _config(flags: ModelSettings, origin: Origin, is_left_to_right: bool) -> tup
     return path, families.read_config(path, is_left_to_right, given, marked)
 
 
-def _vocab_file(flags: ModelSettings, origin: Origin, tidies_pieces: bool = False) -> Path:
-    names = (VOCAB_FILE, TOKENIZER_FILE, "vocab.json", "encoder.json", *SENTENCE_PIECE_FILES)
-    path = storage.fetch(flags.vocab_file or _first_file(_folders(origin), names, "vocab_file"))
-    if path.suffix != ".model":
-        return as_tokenizer_file(path)
-    declared = origin.pretrained.declared_lower_case() if origin.pretrained else None
-    lower_case = declared if flags.do_lower_case is None else flags.do_lower_case
-    return pieces_as_tokenizer_file(path, lower_case, tidies_pieces)
-
-
-def _is_published(vocab_file: Path) -> bool:
-    return vocab_file.suffix == ".json"
-
-
-def _tokenizer(flags: ModelSettings, origin: Origin, vocab_file: Path) -> Tokenizer:
-    if not _is_published(vocab_file):
-        run = origin.own_run or origin.parent_run
-        return FullTokenizer(vocab_file, _lower_case(flags, run, origin.pretrained, vocab_file))
-    tokenizer = PublishedTokenizer(vocab_file)
-    if flags.do_lower_case not in (None, tokenizer.do_lower_case):
-        raise InputError(f"{vocab_file}: settles the casing itself, and otherwise. Leave out --do_lower_case.")
-    return tokenizer
+def _tokenizer(flags: ModelSettings, origin: Origin, backbone: Backbone) -> tuple[Path, Tokenizer]:
+    found = storage.fetch(flags.vocab_file or _first_file(_folders(origin), VOCABULARY_FILES, "vocab_file"))
+    return TokenizerSource(flags, backbone, origin.pretrained, origin.own_run, origin.parent_run).open(found)
 
 
 def _first_file(folders: list[Path], names: tuple[str, ...], flag: str) -> Path:
@@ -214,23 +224,3 @@ def _first_file(folders: list[Path], names: tuple[str, ...], flag: str) -> Path:
     raise InputError(
         f"There is no {names[0]} in {places}. Pass --{flag}, or an --init_checkpoint that has one beside it."
     )
-
-
-def _lower_case(flags: ModelSettings, run: SavedRun | None, pretrained: Pretrained | None, vocab_file: Path) -> bool:
-    given = flags.do_lower_case
-    weights = pretrained.weights.absolute().as_posix() if pretrained else None
-    known = (
-        run.settings["do_lower_case"] if run else None,
-        released_model_lower_case(weights),
-        pretrained.declared_lower_case() if pretrained else None,
-    )
-    declared = next((casing for casing in known if casing is not None), None)
-    if given is None and declared is None:
-        given = vocab_is_lower_case(load_vocab(vocab_file))
-        _log.info("Going by the vocabulary, --do_lower_case=%s.", given)
-    if given is None:
-        return bool(declared)
-    validate_case_matches_checkpoint(given, weights)
-    if declared not in (None, given) and not run:
-        _log.warning("--do_lower_case=%s, and the checkpoint's tokenizer_config.json says %s.", given, declared)
-    return given

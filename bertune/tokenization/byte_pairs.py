@@ -15,6 +15,7 @@ END_OF_TEXT, GROVER_START, GROVER_END, GROVER_PADDING = (
 # Each vocabulary's name, and that of its merges.
 _MERGES = {"encoder.json": "vocab.bpe", "vocab.json": "merges.txt"}
 GROVER_FIELDS = ("domain", "date", "authors", "title", "article", "summary")
+GROVER_MARKS = (*(f"<|{edge}{field}|>" for field in GROVER_FIELDS for edge in ("begin", "endof")), "<|resetcontext|>")
 
 
 def as_tokenizer_file(vocab_file: Path) -> Path:
@@ -42,5 +43,5 @@ def as_tokenizer_file(vocab_file: Path) -> Path:
 def _as_grover_numbers_it(vocab: dict[str, int]) -> tuple[dict[str, int], list[str]]:
     """Padding is 0, so every id is one higher. The marks of an article's fields come last."""
     shifted = {GROVER_PADDING: 0, **{token: index + 1 for token, index in vocab.items() if token != END_OF_TEXT}}
-    marks = [*(f"<|{edge}{field}|>" for field in GROVER_FIELDS for edge in ("begin", "endof")), "<|resetcontext|>"]
-    return shifted | {mark: index for index, mark in enumerate(marks, len(shifted))}, [GROVER_PADDING, *marks]
+    marks = {mark: index for index, mark in enumerate(GROVER_MARKS, len(shifted))}
+    return shifted | marks, [GROVER_PADDING, *marks]

@@ -3,9 +3,9 @@
 import json
 import unicodedata
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
 from bertune import storage
 from bertune.errors import InputError
@@ -13,7 +13,20 @@ from bertune.tokenization.basic import Span
 from bertune.tokenization.full import Encoding
 from bertune.tokenization.text import convert_to_unicode
 from bertune.tokenization.vocab import convert_by_vocab
-from bertune.tokenization.wordpiece import SURROGATE
+from bertune.tokenization.wordpiece import CONTINUATION, SURROGATE
+
+
+class WordPieceSteps(NamedTuple):
+    """A tokenizer of BERT's form. Its added tokens are looked for in the raw text, or once that is normalized."""
+
+    lowercase: bool
+    strip_accents: bool | None
+    handle_chinese_chars: bool
+    raw_tokens: dict[str, int]
+    normalized_tokens: dict[str, int]
+    pieces: dict[str, int]
+    unknown_id: int
+    max_word_characters: int
 
 
 class PublishedTokenizer:
@@ -55,6 +68,39 @@ class PublishedTokenizer:
 
     def batch_ids(self, texts: Sequence[str]) -> list[list[int]]:
         return [encoded.ids for encoded in self._ready().encode_batch_fast([_encodable(text) for text in texts])]
+
+    @property
+    def has_word_pieces(self) -> bool:
+        return isinstance(self._library.model, models.WordPiece)
+
+    @property
+    def has_added_words(self) -> bool:
+        return any(not token.special for token in self._library.get_added_tokens_decoder().values())
+
+    def word_piece_steps(self) -> WordPieceSteps | None:
+        """None if it does anything that those cannot say."""
+        library = self._library
+        normalizer, model = library.normalizer, library.model
+        if not (self.has_word_pieces and isinstance(library.pre_tokenizer, pre_tokenizers.BertPreTokenizer)):
+            return None
+        if not (isinstance(normalizer, normalizers.BertNormalizer) and normalizer.clean_text):
+            return None
+        added = {number: token for number, token in library.get_added_tokens_decoder().items() if not token.special}
+        if model.continuing_subword_prefix != CONTINUATION or any(token.single_word for token in added.values()):
+            return None
+        raw = {token.content: number for number, token in added.items() if not token.normalized}
+        normalized = {normalizer.normalize_str(x.content): number for number, x in added.items() if x.normalized}
+        normalized.pop("", None)
+        return WordPieceSteps(
+            normalizer.lowercase,
+            normalizer.strip_accents,
+            normalizer.handle_chinese_chars,
+            raw,
+            normalized,
+            library.get_vocab(with_added_tokens=False),
+            self.vocab[model.unk_token],
+            model.max_input_chars_per_word,
+        )
 
     def _ready(self) -> Tokenizer:
         # A copy sent to another process forgets it. Setting it while another thread encodes would fail.
