@@ -13,6 +13,7 @@ from bertune.exporting.text_inputs import TextInputs
 from bertune.processors import TextEncoder
 from bertune.tokenization import FullTokenizer
 from tests import serving, support
+from tests.plain_reader import plain_outputs
 from tests.task_data import write_task
 from tests.test_published_models import small_roberta  # noqa: F401
 
@@ -35,6 +36,38 @@ def test_an_export_is_whole_in_itself(bertune, trained, tmp_path, kind):
     )
     assert {path.name for path in moved.rglob("*.txt")} == {"vocab.txt", "labels.txt"}
     assert not [path for path in moved.rglob("*.json") if str(tmp_path.parent) in path.read_text()]
+
+
+@pytest.mark.parametrize(
+    ("flags", "config", "said"),
+    [
+        ({"pooling": "mean", "pooled_windows": 2}, {}, "train with --pooling=cls, and with --truncation=head and with"),
+        ({"truncation": "tail"}, {}, "keeps the end of a long text"),
+        ({"sliding_windows": True}, {}, "train without --sliding_windows"),
+        ({}, {"layer_norm_eps": 1e-3}, "takes layer_norm_eps to be 1e-12, and this model's is 0.001"),
+        ({}, {"backbone": "distilbert", "type_vocab_size": 0, "pooler_act": "relu"}, "cannot run this distilbert"),
+    ],
+)
+def test_tf1_is_refused_where_the_original_would_answer_otherwise(bertune, job, tmp_path, flags, config, said):
+    config_file = tmp_path / "config.json"
+    support.write_json(config_file, support.small_config().to_dict() | config)
+    bertune("--do_train", **job | {"num_train_steps": 1}, **flags, bert_config_file=config_file)
+    (line,) = export(bertune, job["output_dir"], tmp_path / "x", "tf1", status=2).splitlines()
+    assert said in line
+    assert "Use --format=saved_model" in line
+    assert not (tmp_path / "x").exists()
+
+
+def test_tf1_takes_one_task_of_a_mixture_and_gives_numbers_on_the_labels_scale(bertune, tmp_path):
+    heads = support.REPOSITORY / "tests/stored/v1/heads"
+    mixture, run = (support.copy_folder(heads / x / "run", tmp_path / x) for x in ("mixture", "regression"))
+    assert "Choose with --task_name" in export(bertune, mixture, tmp_path / "x", "tf1", status=2)
+
+    export(bertune, run, tmp_path / "x", "tf1")
+    expected = Predictor.load(run).predict(TEXTS)
+    support.assert_close(Predictor.load(tmp_path / "x").predict(TEXTS), expected)
+    outputs = plain_outputs(tmp_path / "x/bert_model.ckpt", TEXTS)
+    np.testing.assert_allclose(outputs[:, 0], [own["value"] for own in expected], atol=1e-4)
 
 
 @pytest.mark.parametrize(("lower_case", "truncation"), [(True, "both"), (False, "head"), support.long(True, "tail")])

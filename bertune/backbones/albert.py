@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from bertune.backbones.backbone import BERT_TOKENS
+from bertune.backbones.backbone import BERT_TOKENS, Original
 from bertune.backbones.bert import Bert
 from bertune.backbones.config import FactoredConfig
 from bertune.errors import InputError
@@ -51,6 +51,7 @@ class Albert(Bert):
     config_defaults: Mapping[str, Any] = {"type_vocab_size": 2, "hidden_act": "gelu_new"}
     checkpoint_name, config_name = "albert_model", "albert_config.json"
     token_sets = (BERT_TOKENS._replace(unknown="<unk>", padding="<pad>"), BERT_TOKENS)
+    original = Original({"layer_norm_eps": 1e-12, "pooler_act": "tanh"}, has_other_tokenizers=True)
     tidies_pieces = True
     marker = "bert/encoder/transformer/group_0/inner_group_0/LayerNorm/gamma"
     parts: Mapping[str, str] = {

@@ -44,6 +44,16 @@ class AttentionKind(NamedTuple):
     rotary_theta: float | None = None
 
 
+class Original(NamedTuple):
+    """What a family's own TF1 program takes for granted, whatever the config that it is given says."""
+
+    config: Mapping[str, Any]
+    # The fewest segment embeddings that it works with.
+    segments: int = 2
+    # Whether it reads other vocabularies than WordPiece's.
+    has_other_tokenizers: bool = False
+
+
 class TransformersHead(NamedTuple):
     """A head as Transformers knows it. `kind` ends the class's name, as `SequenceClassification` does."""
 
@@ -80,6 +90,7 @@ class Backbone:
         pooled_parts: The names that differ in Transformers' model for whole texts.
         marker: A variable that only its own TF1 checkpoints have, where their configs do not name the family.
         wordpiece_class: Transformers' tokenizer for it with a `vocab.txt`, if that is not BERT's.
+        original: The TF1 program that gives a checkpoint of ours its answers, if there is one. It is not inherited.
     """
 
     name: ClassVar[str]
@@ -97,6 +108,7 @@ class Backbone:
     pooled_parts: Mapping[str, str] = {}
     marker: str | None = None
     wordpiece_class: str | None = None
+    original: ClassVar[Original | None] = None
     is_left_to_right = False
     has_biases = True
     # Whether its SentencePiece model is used as ALBERT's is, which `tokenization.sentence_pieces` describes.
@@ -108,6 +120,7 @@ class Backbone:
 
     def __init_subclass__(cls) -> None:
         cls.name = vars(cls).get("name", cls.__name__.lower())
+        cls.original = vars(cls).get("original")
         known = type(BACKBONES.get(cls.name, cls()))
         if known.__module__ != cls.__module__:
             raise InputError(f"The name {cls.name!r} belongs to a backbone in {known.__module__}. Choose another.")

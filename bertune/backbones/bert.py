@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from bertune.backbones.backbone import Backbone
+from bertune.backbones.backbone import Backbone, Original
 
 
 class Bert(Backbone):
@@ -11,6 +11,7 @@ class Bert(Backbone):
     class_prefix = "Bert"
     config_defaults: Mapping[str, Any] = {"type_vocab_size": 2}
     fixed_config: Mapping[str, Any] = {"position_embedding_type": "absolute", "is_decoder": False}
+    original = Original({"layer_norm_eps": 1e-12, "pooler_act": "tanh"})
     scope = published_scope = "bert"
     parts: Mapping[str, str] = {
         "word_table": "embeddings/word_embeddings",

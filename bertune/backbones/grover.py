@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from bertune.backbones.backbone import Backbone, SpecialTokens, Tokenizer, TransformersHead
+from bertune.backbones.backbone import Backbone, Original, SpecialTokens, Tokenizer, TransformersHead
 from bertune.backbones.config import BertConfig, GroverConfig
 from bertune.errors import InputError
 from bertune.tokenization.byte_pairs import END_OF_TEXT, GROVER_END, GROVER_PADDING, GROVER_START
@@ -15,6 +15,7 @@ class Grover(Backbone):
     config_class = GroverConfig
     is_left_to_right = True
     checkpoint_name, config_name = "model", "config.json"
+    original = Original({"layer_norm_eps": 1e-5}, segments=0, has_other_tokenizers=True)
     scope = "newslm"
     parts: Mapping[str, str] = {
         "word_table": "embeddings/word_embed",

@@ -18,6 +18,7 @@ from bertune.errors import InputError, RunError, listing
 from bertune.estimator.engine.model_graph import ModelGraph
 from bertune.estimator.engine.saved_model_writer import DEFAULT_SIGNATURE, Signature, write_saved_model
 from bertune.exporting import dev_check
+from bertune.exporting.original_checks import refuse_other_answers
 from bertune.exporting.peft_folder import write_peft_folder
 from bertune.exporting.text_inputs import takes_raw_text, text_signature
 from bertune.exporting.transformers_folder import write_transformers_folder
@@ -89,6 +90,9 @@ def export(settings: ExportSettings, _: Progress) -> None:
         raise InputError(f"{target}: is not empty, and is left as it is. Give a new --export_dir.")
     checkpoint = run.checkpoint(settings.use_best_checkpoint)
     task = open_model(ModelSettings(str(checkpoint), backbone=settings.backbone), settings.task_name)
+    model = _view(task, run, checkpoint)
+    if settings.format == "tf1":
+        refuse_other_answers(task.model, _only_member(model, "A checkpoint for the original's code"))
     runner = TensorFlowRunner(task)
     if not runner.gives_numbers():
         raise InputError(
@@ -96,7 +100,6 @@ def export(settings: ExportSettings, _: Progress) -> None:
         )
     try:
         with storage.atomic_folder(target) as folder:
-            model = _view(task, run, checkpoint)
             if settings.format == "onnx":
                 _onnx(model, folder, settings, Predictor(task, runner=runner))
             else:
@@ -138,6 +141,9 @@ def _without_data(notes: Mapping[str, Any]) -> dict[str, Any]:
 
 def _checkpoint(model: _Model, folder: Path) -> None:
     weights, name = model.weights(), model.task.model.backbone.checkpoint_name
+    changes = {}
+    if head := model.members[0].task.transformers_head():
+        weights, changes = _on_labels_scale(weights, head), _facts_on_labels_scale(model, head)
     tf.raw_ops.SaveV2(
         prefix=str(folder / f"{name}.ckpt"),
         tensor_names=list(weights),
@@ -145,7 +151,7 @@ def _checkpoint(model: _Model, folder: Path) -> None:
         tensors=list(weights.values()),
     )
     model.task.model.save_beside_checkpoints(folder)
-    model.write_facts(folder, "tf1")
+    model.write_facts(folder, "tf1", **changes)
 
 
 def _traced(model: _Model, text: Sequence[str], runtime: Runtime, more: Sequence[Feature] = ()) -> ModelGraph:
@@ -217,14 +223,9 @@ def _saved_model(model: _Model, folder: Path) -> None:
 
 
 def _transformers(model: _Model, folder: Path) -> None:
-    head, changes = _transformers_head(model), {}
-    if head.problem_type == "regression":
-        changes = {
-            "task": {**model.facts["task"], "offset": 0.0, "scale": 1.0},
-            "settings": {**model.facts["settings"], "task_name": "regress"},
-        }
+    head = _transformers_head(model)
     write_transformers_folder(model.task.model, _on_labels_scale(model.weights(), head), head, folder)
-    model.write_facts(folder, "hf", **changes)
+    model.write_facts(folder, "hf", **_facts_on_labels_scale(model, head))
 
 
 def _adapters(model: _Model, folder: Path) -> None:
@@ -248,11 +249,21 @@ def _transformers_head(model: _Model) -> TransformersHead:
 
 
 def _on_labels_scale(weights: dict[str, Any], head: TransformersHead) -> dict[str, Any]:
-    """Transformers gives a regression head's output as it is."""
+    """Other programs give a regression head's output as it is."""
     if head.problem_type != "regression":
         return weights
     bias = weights["output_bias"] * head.scale + head.offset
     return weights | {"output_weights": weights["output_weights"] * head.scale, "output_bias": bias}
+
+
+def _facts_on_labels_scale(model: _Model, head: TransformersHead) -> dict[str, Any]:
+    """Those that change with `_on_labels_scale`."""
+    if head.problem_type != "regression":
+        return {}
+    return {
+        "task": {**model.facts["task"], "offset": 0.0, "scale": 1.0},
+        "settings": {**model.facts["settings"], "task_name": "regress"},
+    }
 
 
 _WRITERS = {"saved_model": _saved_model, "hf": _transformers, "tf1": _checkpoint, "peft": _adapters}
