@@ -133,8 +133,8 @@ class TokenizerSource:
         # Some published configs are wrong, and the flag is how to mend that. The vocabulary then sides with the flag.
         if vocab_is_lower_case(load_vocab(vocab_file)) != given:
             raise InputError(
-                f"--do_lower_case={given}, and the model was trained on {'lower-cased' if declared else 'cased'} "
-                "text, as its vocabulary shows too. Leave out --do_lower_case."
+                f"do_lower_case was {declared} when the model was trained, as its vocabulary shows too. "
+                f"Leave out --do_lower_case={given}."
             )
         _log.info("--do_lower_case=%s fits the vocabulary, though the model's files say %s.", given, declared)
         return given
