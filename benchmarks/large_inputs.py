@@ -43,6 +43,7 @@ def main(folder: Path) -> None:
                 "bertune",
                 "run",
                 "--do_train",
+                "--recipe=none",
                 "--num_train_steps=2",
                 "--train_batch_size=2",
             ]

@@ -47,7 +47,7 @@ def main() -> None:
     devices.cpu_strategy(max(replicas for _, replicas in TRAINING))
     banking = {"train_file": data_dir / "banking77/train.csv", "predict_from_file": data_dir / "banking77/test.csv"}
     sets = {name: {"task_name": name, "data_dir": data_dir / name} for name in ("SST-2", "MRPC")}
-    sets["Banking77"] = {"task_name": "classify", **banking}
+    sets["Banking77"] = {"task_name": "classify", "recipe": "none", **banking}
     cases = [(True, *case) for case in TRAINING] + [(False, *case) for case in PREDICTION]
 
     print(f"| Real share of slots (shapes) | {' | '.join(sets)} |\n|---|---|---|---|")

@@ -85,6 +85,7 @@ def compare(ask: Callable, folder: Path, task: str, model: str, *more: str) -> f
         [
             "run",
             "--do_train",
+            "--recipe=none",
             "--num_train_steps=2",
             "--train_batch_size=4",
             f"--output_dir={folder / 'run'}",

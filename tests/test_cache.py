@@ -40,7 +40,7 @@ def test_one_changed_word_of_the_same_size_and_date_is_noticed(job):
 @pytest.mark.parametrize("change", ["casing", "length", "vocabulary"])
 def test_a_changed_setting_gives_new_records(job, tmp_path, change):
     support.write_labelled(job["data_dir"] / "dev.tsv", [("Good film and very bad book", 1)])
-    swapped = [{"good": "bad", "bad": "good"}.get(token, token) for token in support.VOCAB]
+    swapped = [{"good": "superb"}.get(token, token) for token in support.VOCAB]
     changes = {
         "casing": {"do_lower_case": False},
         "length": {"max_seq_length": 6},

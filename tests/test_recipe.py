@@ -137,7 +137,7 @@ def test_one_pooled_window_decides_in_any_layout_and_export(bertune, job, tmp_pa
     expected = support.probabilities(folder)
     bertune("--do_predict", "--nopacking" if pooling == "cls" else "--use_xla", **job)
     np.testing.assert_allclose(support.probabilities(folder), expected, atol=1e-5)
-    kind = "tf1" if pooling == "cls" else "saved_model"
+    kind = "saved_model"
     bertune(command="export", output_dir=folder, export_dir=tmp_path / kind, format=kind)
     texts = [line.split("\t")[0] for line in files["dev_file"].read_text().splitlines()[1:]]
     answers = [list(x["probabilities"].values()) for x in Predictor.load(tmp_path / kind).predict(texts)]

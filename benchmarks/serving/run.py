@@ -44,7 +44,7 @@ def quality(options):
         own = dict(
             zip(("task_name", "train_file", "dev_file", "learning_rate", "num_train_epochs"), values, strict=True)
         )
-        bertune("run", "--do_train", "--do_eval", output_dir=options.work / name, **shared, **own)
+        bertune("run", "--do_train", "--do_eval", "--recipe=none", output_dir=options.work / name, **shared, **own)
         shutil.rmtree(export := options.work / f"{name}-int8", ignore_errors=True)
         bertune("export", output_dir=options.work / name, export_dir=export, format="onnx", quantize="int8")
         scores = json.loads((export / "bertune.json").read_text())["onnx"]["dev"]

@@ -82,7 +82,7 @@ def long_inputs(options, work):
         "train_file": write_rows(work / "long.jsonl", rows),
     }
     flags |= {"max_seq_length": 4096, "train_batch_size": 1, "num_train_steps": 2, "output_dir": work / "long"}
-    mib, seconds = bertune("run", "--do_train", "--gradient_checkpointing", **flags)
+    mib, seconds = bertune("run", "--do_train", "--recipe=none", "--gradient_checkpointing", **flags)
     print(
         f"ModernBERT-base, two steps of 4,096 tokens: {mib * 2**20 / 1e9:.2f} GB at most, {seconds:.0f} s", flush=True
     )

@@ -101,7 +101,8 @@ class TextEstimator(BaseEstimator):
     def _train(self, folder: Path, fit: Fit, files: Mapping[str, RowFile]) -> None:
         settings = self.get_params()
         del settings["keep_rows"]
-        settings["do_train"] = True
+        # Every row of X is an example, and every number of y a value.
+        settings |= {"do_train": True, "skip_labels": "none" if fit.facts["task_name"] == "regress" else None}
         settings["do_eval"] = "dev_file" in files or settings["dev_fraction"] is not None
         if settings["keep_checkpoint_max"] is None:
             settings["keep_checkpoint_max"] = 1
@@ -282,7 +283,7 @@ class TextEstimator(BaseEstimator):
 
 
 def _label_files(facts: Mapping[str, Any]) -> dict[str, RowFile]:
-    listed = [*facts.get("listed", ()), *facts.get("kept", ())]
+    listed = [*facts.get("listed", ()), *facts.get("names", ()), *facts.get("kept", ())]
     return {"labels_file": RowFile.of_labels(listed)} if listed else {}
 
 

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from bertune.api.rows import Columns, as_list, column_values
-from bertune.data.readers.column_roles import _ID_NAMES, LABEL_NAMES, PAIR_NAMES, plain_name
+from bertune.data.readers.column_roles import ID_NAMES, LABEL_NAMES, PAIR_NAMES, plain_name
 from bertune.errors import InputError, listing
 from bertune.processors.requests import column_names
 
 _TEXT_COLUMNS = ("text", "sentence", "tokens", "words")
 _LABEL_COLUMNS = ("label", "labels", "tags", "ner_tags", "target")
 
-_NAMES_OF_NO_TEXT = {plain_name(name) for tier in (*LABEL_NAMES, *_ID_NAMES, _LABEL_COLUMNS) for name in tier}
+_NAMES_OF_NO_TEXT = {plain_name(name) for tier in (*LABEL_NAMES, *ID_NAMES, _LABEL_COLUMNS) for name in tier}
 # Such as label_text, ticket_id and ticketId.
 _MADE_FROM_SUCH_A_NAME = re.compile(r"^[Ll]abel[\s_A-Z-]|[\s_-](id|Id|ID)$|[a-z](Id|ID)$")
 

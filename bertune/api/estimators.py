@@ -11,7 +11,7 @@ from bertune.api.base import TextEstimator
 from bertune.api.targets import Labels, Numbers, Tags
 from bertune.errors import InputError
 from bertune.metrics.entities import is_chunk_tag
-from bertune.processors.tags.tagged_files import _tagged
+from bertune.processors.tags.tagged_files import tagged_example
 
 
 class _WithClasses(TextEstimator):
@@ -122,6 +122,6 @@ class TokenTagger(_WithClasses):
 def _cut_as_in_training(text: str | list[str], tags: list[str]) -> str | list[str]:
     """Where that does not give a word for each tag, the text stays whole, and is cut as `predict` cuts it."""
     try:
-        return _tagged(text, tags, "").words
+        return tagged_example(text, tags, "").words
     except InputError:
         return text

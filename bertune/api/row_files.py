@@ -49,7 +49,7 @@ def run_on(files: Mapping[str, Path], folder: Path, facts: Mapping[str, Any], se
         return message
 
     values = {**settings, **files, "output_dir": storage.shown(folder), "task_name": facts["task_name"]}
-    values |= {"text_column": "text", "label_column": "label", "id_column": "id"}
+    values |= {"text_column": "text", "label_column": "label", "id_column": "id", "footer": False}
     values["text_pair_column"] = "text_pair" if facts["is_pair"] else None
     verbose = values.pop("verbose")
     run_with(values, verbose, reword)

@@ -12,7 +12,9 @@ from typing import Any
 from bertune.api.parents import Parent
 from bertune.errors import InputError, excerpt, listing
 from bertune.metrics.entities import OUTSIDE, is_chunk_tag
+from bertune.processors.label_spellings import are_one_label, looks
 from bertune.processors.labels import are_numbers, tidy_label
+from bertune.processors.missing_labels import Meaning, meaning_among_classes
 from bertune.processors.requests import column_names
 
 
@@ -151,9 +153,18 @@ def _classes(labels: Sequence[Any], names: Sequence[str] | None) -> dict[Any, st
     classes = sorted({own for label in labels for own in (label if isinstance(label, list) else [label])})
     is_named = names and all(own in range(len(names)) for own in classes)
     listed = [tidy_label(names[own] if names and is_named else own) for own in classes]
-    if len(set(listed)) < len(listed):
-        twins = [own for own, name in zip(classes, listed, strict=True) if listed.count(name) > 1]
-        raise InputError(f"The labels {twins[0]!r} and {twins[1]!r} differ only in spaces or spelling. Give them one.")
+    by_looks: dict[str, list[int]] = {}
+    for place, name in enumerate(listed):
+        by_looks.setdefault(looks(name), []).append(place)
+    for places in by_looks.values():
+        spellings = {listed[place] for place in places}
+        # Those that are plainly one, such as Spam and spam, would be two classes that no model can tell apart.
+        if len(spellings) < len(places) or (len(spellings) > 1 and are_one_label(spellings)):
+            one, other = (classes[place] for place in places[:2])
+            raise InputError(f"The labels {one!r} and {other!r} differ only in spaces or spelling. Give them one.")
+    for own in classes:
+        if isinstance(own, str) and meaning_among_classes(own, listed) is Meaning.NONE:
+            raise InputError(f"y has {own!r}, which stands for no label. Remove those rows, or rename the class.")
     return dict(zip(classes, listed, strict=True))
 
 

@@ -1,8 +1,10 @@
 """Finds what `--init_checkpoint` names: the weights, and the config, vocabulary and casing beside them."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from bertune import storage
 from bertune.backbones import file_names
@@ -54,6 +56,24 @@ class Pretrained:
             return storage.value_digest([storage.file_digest(file) for file in files])
         except OSError as error:
             raise InputError(f"{error.filename}: cannot be read ({error.strerror}). Fetch the model again.") from None
+
+
+class HeadSource(NamedTuple):
+    """Where a checkpoint has the weights of a head, or of one layer of it.
+
+    Attributes:
+        task: The task of a mixture that takes them, or None for a task on its own.
+        stored_task: The same in the checkpoint.
+        scope: What the layer's names begin with, within the head.
+        stored_scope: The same in the checkpoint.
+        label_order: Each label's place in the stored layer, or -1 for a new one. None takes the weights as they are.
+    """
+
+    task: str | None = None
+    stored_task: str | None = None
+    scope: str = ""
+    stored_scope: str = ""
+    label_order: Sequence[int] | None = None
 
 
 def is_onnx_export(name: storage.PathLike) -> bool:

@@ -35,6 +35,7 @@ from bertune.reports.results import task_folder
 from bertune.runs import calibrating
 from bertune.runs.run_settings import ModelSettings
 from bertune.runs.saved_run import EXPORT_FILE, SavedRun, write_run
+from bertune.runs.sentence_models import write_text_settings
 from bertune.runs.task_setup import ReadyTask, open_model
 from bertune.runs.tool_settings import ExportSettings
 from bertune.serving.predictor import Predictor
@@ -225,6 +226,7 @@ def _saved_model(model: _Model, folder: Path) -> None:
 def _transformers(model: _Model, folder: Path) -> None:
     head = _transformers_head(model)
     write_transformers_folder(model.task.model, _on_labels_scale(model.weights(), head), head, folder)
+    write_text_settings(folder, model.facts["notes"])
     model.write_facts(folder, "hf", **_facts_on_labels_scale(model, head))
 
 

@@ -12,8 +12,9 @@ from typing import Any
 
 import tensorflow as tf
 
+from bertune.data.features import TRUNCATED
 from bertune.exporting.published_splitting import PublishedSplitter, ToIds, lookup_table
-from bertune.processors import Processor, TextEncoder
+from bertune.processors import Processor, Split, TextEncoder
 from bertune.processors.embeddings.embed import EmbeddingProcessor
 from bertune.processors.texts.sentence import SentenceProcessor
 from bertune.tokenization import BasicTokenizer, FullTokenizer
@@ -36,14 +37,24 @@ def takes_raw_text(task: Processor, encoder: TextEncoder) -> bool:
     has_windows = encoder.sliding_windows or encoder.pooled_windows
     tokenizer = encoder.tokenizer
     has_word_pieces = isinstance(tokenizer, FullTokenizer) or tokenizer.word_piece_steps() is not None
-    return is_plain and has_word_pieces and not has_windows
+    if not is_plain:
+        return False
+    # An embedder may put a prompt before its texts.
+    changes_texts = "prompt_name" in task.input_fields() or any(task.record_settings(Split.TEST).values())
+    return has_word_pieces and not has_windows and not changes_texts
 
 
 def text_signature(encoder: TextEncoder, fields: Iterable[str], root: Any, predict: Any) -> dict[str, Any]:
     """`predict` takes padded features, and `root` is the object that is saved."""
     inputs = TextInputs(encoder)
     root.text_tables = inputs.tables
-    function = tf.function(lambda *texts: predict(*inputs(*texts).values()), autograph=False)
+
+    def answer(*texts: tf.Tensor) -> dict[str, tf.Tensor]:
+        features = inputs(*texts)
+        is_truncated = features.pop(TRUNCATED)
+        return {**predict(*features.values()), TRUNCATED: is_truncated}
+
+    function = tf.function(answer, autograph=False)
     return {"text": function.get_concrete_function(*(tf.TensorSpec([None], tf.string, name) for name in fields))}
 
 
@@ -57,7 +68,10 @@ def _spellings(lower_case: bool) -> dict[str, str]:
 
 
 class TextInputs:
-    """Turns `text`, and any `text_pair`, both [B], into the padded features that `TextEncoder` would give."""
+    """Turns `text`, and any `text_pair`, both [B], into the padded features that `TextEncoder` would give.
+
+    `truncated`, [B], marks those that were cut.
+    """
 
     def __init__(self, encoder: TextEncoder) -> None:
         tokenizer = encoder.tokenizer
@@ -111,6 +125,7 @@ class TextInputs:
             "input_ids": moved_left(values),
             "input_mask": tf.cast(mask, tf.int32),
             "segment_ids": moved_left(segments),
+            TRUNCATED: first + second > room,
         }
 
     def _cut(self, ids: tf.Tensor, starts: tf.Tensor, lengths: tf.Tensor, kept: tf.Tensor) -> tuple[Any, Any]:

@@ -16,7 +16,7 @@ from bertune import storage
 from bertune.backbones import Backbone
 from bertune.backbones.backbone import BARE_KIND, POOLED_KIND, TOP_PARTS
 from bertune.backbones.families import published_backbone
-from bertune.backbones.pretrained import Pretrained
+from bertune.backbones.pretrained import HeadSource, Pretrained
 from bertune.backbones.tensor_names import Tensor, tensors_of
 from bertune.errors import InputError, listing
 from bertune.modeling.ops import LORA_DOWN, STORED_LORA_PARTS, TASK_SCOPE, is_adapter, merged_kernel
@@ -40,55 +40,70 @@ def load_weights(
     variables: Mapping[str, tf.Variable],
     backbone: Backbone,
     load_head: bool = True,
-    label_order: Sequence[int] | None = None,
-    head_of: str | None = None,
+    head_sources: Sequence[HeadSource] | None = None,
 ) -> list[str]:
     """Assigns what `source` has of `variables`, and returns those names.
 
     All of the encoder must be there. The pooler may be missing as a whole, as it is from masked language models; a
-    head may be missing or of another shape. Those stay as initialized. `label_order` has each label's place in
-    the stored head, or -1 for a new label. Stored adapters are merged into their kernels.
-    `head_of` picks the head of one task of a mixture.
+    head may be missing or of another shape. Those stay as initialized. With `head_sources`, heads take only
+    what those name. Stored adapters are merged into their kernels.
     """
     with _reading(source):
         stored = _stored(source, backbone)
-        if label_order:
-            stored |= _in_label_order(stored, variables, label_order)
-        if head_of:
-            stored = {name.removeprefix(f"{TASK_SCOPE}/{head_of}/"): value for name, value in stored.items()}
         _check_encoder(source, backbone, stored, variables)
+        head = {name: variable for name, variable in variables.items() if not backbone.owns(name)}
+        unused = {name for name in stored if not _NOT_WEIGHTS.search(name)}
+        renamed = {name: name for name in variables}
+        if head_sources is not None:
+            taken = {name: x for own in head_sources for name, x in _from_source(own, stored, head).items()}
+            renamed |= {name: stored_name for name, (stored_name, _) in taken.items()}
+            stored = {name: x for name, x in stored.items() if name not in head}
+            stored |= {name: value for name, (_, value) in taken.items()}
         fitting = [name for name in variables if name in stored and stored[name].shape == variables[name].shape]
-        head = [name for name in variables if not backbone.owns(name)]
         new_scopes = {name.rpartition("/")[0] for name in head if not load_head or name not in fitting}
         loaded = [name for name in fitting if name.rpartition("/")[0] not in new_scopes]
         for name in loaded:
             variables[name].assign(stored[name].read().astype(np.float32, copy=False))
     new = [name for name in variables if name not in loaded]
-    unused = sorted(name for name in stored if name not in loaded and not _NOT_WEIGHTS.search(name))
+    unused -= {renamed[name] for name in loaded}
     _log.info(
         "Loaded %d variables from %s. New: %s. Not used: %s.",
         len(loaded),
         source.weights,
         listing(new) or "none",
-        listing(unused, 4) or "none",
+        listing(sorted(unused), 4) or "none",
     )
     return loaded
 
 
-def _in_label_order(
-    stored: Mapping[str, _Stored], variables: Mapping[str, tf.Variable], order: Sequence[int]
-) -> dict[str, _Stored]:
-    """The head's variables, with the stored values of each known label. A new label keeps those that it has."""
-    places, found = np.array(order), {}
-    for name in {"output_weights", "output_bias"} & stored.keys() & variables.keys():
-        values, old = variables[name].numpy(), stored[name].read()
-        # A head for tokens has its labels in the last axis, and one for whole texts in the first.
-        is_last = values.shape[1:] != old.shape[1:] or len(values) != len(order)
-        target, source = (values.T, old.T) if is_last else (values, old)
-        if target.shape[1:] == source.shape[1:] and len(target) == len(order) and max(order) < len(source):
-            target[places >= 0] = source[places[places >= 0]]
-            found[name] = _Stored(list(values.shape), values.copy)
+def _from_source(
+    source: HeadSource, stored: Mapping[str, _Stored], head: Mapping[str, tf.Variable]
+) -> dict[str, tuple[str, _Stored]]:
+    """For each variable of `head` that the source serves, its name in the checkpoint and its value."""
+    scope = (f"{TASK_SCOPE}/{source.task}/" if source.task else "") + source.scope
+    stored_scope = (f"{TASK_SCOPE}/{source.stored_task}/" if source.stored_task else "") + source.stored_scope
+    found = {}
+    for name, variable in head.items():
+        stored_name = stored_scope + name.removeprefix(scope)
+        if not name.startswith(scope) or stored_name not in stored:
+            continue
+        value = stored[stored_name]
+        if source.label_order and name.removeprefix(scope) in ("output_weights", "output_bias"):
+            value = _in_label_order(value, variable, source.label_order)
+        found[name] = stored_name, value
     return found
+
+
+def _in_label_order(stored: _Stored, variable: tf.Variable, order: Sequence[int]) -> _Stored:
+    """The stored values of each known label. A new label keeps those that the variable has."""
+    places, values, old = np.array(order), variable.numpy(), stored.read()
+    # A head for tokens has its labels in the last axis, and one for whole texts in the first.
+    is_last = values.shape[1:] != old.shape[1:] or len(values) != len(order)
+    target, source = (values.T, old.T) if is_last else (values, old)
+    if target.shape[1:] != source.shape[1:] or len(target) != len(order) or max(order) >= len(source):
+        return stored
+    target[places >= 0] = source[places[places >= 0]]
+    return _Stored(list(values.shape), values.copy)
 
 
 def read_weights(source: Pretrained, backbone: Backbone, merges: bool = True) -> dict[str, npt.NDArray[Any]]:

@@ -99,7 +99,7 @@ def create_estimator(
         rule=rule,
         head=job.tasks.create_head(),
         decay=Decay(training.decay_type, training.decay_steps, training.decay_rate, training.staircase),
-        **job.head_loading(),
+        head_sources=job.head_sources(),
         precision=devices.precision,
         gradient_checkpointing=devices.gradient_checkpointing,
         runtime=hardware.runtime,

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from bertune import storage
 from bertune.backbones.families import backbone_of
+from bertune.backbones.pretrained import HeadSource
 from bertune.data.features import TEXT_FEATURES
 from bertune.estimator import ModeKeys, TPUEstimatorSpec
 from bertune.estimator.engine.model_graph import ModelGraph
@@ -38,10 +39,9 @@ def model_fn_builder(
     head: Head | None = None,
     decay: Decay | None = None,
     load_head: bool = True,
-    label_order: Sequence[int] | None = None,
+    head_sources: Sequence[HeadSource] | None = None,
     precision: str = "float32",
     gradient_checkpointing: bool = False,
-    head_of: str | None = None,
     rule: UpdateRule | None = None,
     runtime: Runtime = Runtime.ANY,
     first_values: Mapping[str, Any] | None = None,
@@ -57,6 +57,7 @@ def model_fn_builder(
         bert_config: The model's sizes.
         init_checkpoint: Whatever `--init_checkpoint` takes. Other arguments that are named as flags act as those do.
         load_head: Take the head's weights from the checkpoint too, where they fit.
+        head_sources: Take them only from these places, such as another task's head with other labels.
         first_values: Arrays that replace the checkpoint's, by variable name.
         window_length: A longer record is windows of this many tokens, whose vectors are pooled.
 
@@ -73,7 +74,7 @@ def model_fn_builder(
     def warm_start(variables: Mapping[str, tf.Variable]) -> list[str]:
         if not init_checkpoint:
             return []
-        loaded = load_weights(find_weights(init_checkpoint), variables, backbone, load_head, label_order, head_of)
+        loaded = load_weights(find_weights(init_checkpoint), variables, backbone, load_head, head_sources)
         for name, value in (first_values or {}).items():
             variables[name].assign(value)
         return loaded
@@ -138,7 +139,7 @@ def load_graph(
         runtime=runtime,
         window_length=task.model.encoder.window_length,
         max_seq_length=task.model.encoder.max_seq_length,
-        **task.head_loading(),
+        head_sources=task.head_sources(),
     )
     graph = ModelGraph(lambda features, _: model_fn(features, None, ModeKeys.PREDICT, {}), ModeKeys.PREDICT, signature)
     if head is None:

@@ -4,6 +4,7 @@ Beside rows that have been trained, a random one never wins, and a short run can
 rows are first fitted alone, on the pooled vectors of some training records.
 """
 
+import logging
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +18,10 @@ from bertune.pipeline.preparation import PreparedRun
 from bertune.processors import Split
 
 _RECORDS_OF_A_LABEL, _OLD_RECORDS = 16, 1024
+_MOST_NEW_LABELS = 700
 _SPREAD = 3
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -28,9 +32,12 @@ class _VectorsHead(ClassificationHead):
 
 def fitted_head(job: PreparedRun) -> dict[str, Any]:
     """The head's variables by name, or nothing where the run adds no label to a classifier."""
-    head, loading, pretrained = job.tasks.create_head(), job.head_loading(), job.model.origin.pretrained
-    is_new = np.array(loading.get("label_order") or [0]) < 0
+    head, sources, pretrained = job.tasks.create_head(), job.head_sources(), job.model.origin.pretrained
+    is_new = np.array((sources[0].label_order if sources else None) or [0]) < 0
     if type(head) is not ClassificationHead or pretrained is None or not is_new.any():
+        return {}
+    if is_new.sum() > _MOST_NEW_LABELS:
+        _log.info("The %s new labels start at random, since a fit would grow with their square.", f"{is_new.sum():,}")
         return {}
     records = job.data[Split.TRAIN].records
     parts = np.array_split(np.arange(len(records)), len(records) // 4096 + 1)

@@ -344,6 +344,8 @@ def _run_file_content(prepared: PreparedRun) -> dict[str, Any]:
     training |= prepared.tasks.record_settings(Split.TRAIN) | prepared.tasks.loss_settings()
     if model.origin.pretrained:
         training["initial_checkpoint_sha256"] = model.origin.pretrained.digest()
+    # A run may resume without naming what it began from.
+    flags["init_checkpoint"] = flags["init_checkpoint"] or saved.get("settings", {}).get("init_checkpoint")
     return content | {
         "settings": {**flags, "num_train_steps": prepared.num_train_steps},
         "training": {**saved.get("training", {}), **training},

@@ -110,7 +110,7 @@ def _facts(task: ReadyTask, hardware: Hardware) -> Facts:
     if len(members) > 1 and all(member.task.takes_recipe for member in members):
         kind = "mixture"
     ids = task.model.encoder.tokenizer.batch_ids([" ".join(texts) for texts in sample])
-    loading, strategy = task.head_loading(), hardware.train_strategy
+    strategy = hardware.train_strategy
     return Facts(
         kind,
         rows,
@@ -126,7 +126,7 @@ def _facts(task: ReadyTask, hardware: Hardware) -> Facts:
         can_start_linearly=kind not in ("other", "mixture")
         and bool(origin.pretrained)
         and can_start_linearly(members[0].create_head()),
-        has_trained_head=bool(loading.get("load_head") or loading.get("head_of")),
+        has_trained_head=bool(task.head_sources()),
         has_dropout=config.hidden_dropout_prob > 0,
         shares_layers=len(set(task.model.backbone.weights_of_layers(config))) < config.num_hidden_layers,
         inherited_length=task.model.encoder.longest_record if origin.parent_run else 0,

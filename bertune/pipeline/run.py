@@ -112,11 +112,7 @@ def _kept_results(settings: RunSettings) -> Results | None:
     saved = SavedRun.read(settings.output_dir)
     if not (saved and saved.content.get("without_rows")):
         return None
-    flags = {*settings.given_values(), *inputs.given_options()}
-    if (
-        flags - {"output_dir", "do_eval", "do_predict", "predict_from_file", "predictions_file", "recipe"}
-        or not path.is_file()
-    ):
+    if settings.given_values().keys() - _CHANGING_NO_RESULT or not path.is_file():
         raise InputError(f"{settings.output_dir} was saved without its rows. Pass --dev_file.")
     _log.info("The model was saved without its dev rows, and these are their results. --dev_file scores others.")
     return storage.read_json_object(path)

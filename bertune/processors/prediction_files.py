@@ -19,7 +19,9 @@ def write_prediction_files(
     task.post_process(own, _Results(examples, path))
     # A leaderboard takes no row without a label.
     if "abstained" not in next(read_predictions(path)):
-        task.write_submission(folder / "glue_submission", read_predictions(path))
+        # Nor does it count the blank lines of a file.
+        answers = (answer for x, answer in _Results(examples, path) if any(task.report_sample(x).texts))
+        task.write_submission(folder / "glue_submission", answers)
     return path
 
 

@@ -81,8 +81,6 @@ class ModelSource:
         is_published = is_tokenizer_file(self.vocab_file)
         with storage.atomic_path(folder / (TOKENIZER_FILE if is_published else VOCAB_FILE)) as temporary:
             temporary.write_bytes(self.vocab_file.read_bytes())
-        if is_published and (folder / VOCAB_FILE).exists():
-            raise InputError(f"{folder / VOCAB_FILE}: would be taken for this model's. Move it out of the way.")
 
 
 def find_origin(flags: ModelSettings, output_dir: Path | None = None, is_training: bool = False) -> Origin:

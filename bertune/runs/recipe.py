@@ -27,8 +27,9 @@ class Choice(NamedTuple):
 
 @dataclass(frozen=True)
 class Facts:
-    """`kind` is `text`, `pair`, `tags`, a `mixture` of those, or `other`. `lengths` are a sample of the examples' tokens.
+    """`kind` is `text`, `pair`, `tags`, a `mixture` of those, or `other`.
 
+    `lengths` are a sample of the examples' tokens.
     `dev_rows` is 0 without evaluations. `shares` is the number of parts in which a step is computed.
     """
 

@@ -10,21 +10,22 @@ from typing import Any
 
 from bertune import storage
 from bertune.backbones.backbone import BACKBONES
+from bertune.backbones.pretrained import HeadSource
 from bertune.errors import InputError, listing
 from bertune.processors import TaskSetup, TextEncoder, create_processor
 from bertune.processors.embeddings import embed
 from bertune.processors.multitask.members import Member
-from bertune.processors.multitask.mixture import HEAD_NAME, Tasks
+from bertune.processors.multitask.mixture import HEAD_NAME, Mixture, Tasks
 from bertune.processors.multitask.student import create_member
-from bertune.processors.registry import are_one_task, is_dotted_path
+from bertune.processors.registry import is_dotted_path
 from bertune.processors.text_encoder import LENGTH_SETTINGS
 from bertune.processors.texts.sentence import SentenceProcessor
-from bertune.runs import parent_run, published_heads, sentence_models, splitting
+from bertune.runs import parent_heads, parent_run, published_heads, sentence_models, splitting
 from bertune.runs.calibrating import Calibration, check_can_calibrate
 from bertune.runs.mixture_setup import create_mixture
 from bertune.runs.model_source import ModelSource, Origin, find_model, find_origin
 from bertune.runs.run_settings import ModelSettings, RunSettings
-from bertune.runs.saved_run import SavedRun, changes
+from bertune.runs.saved_run import SavedRun
 from bertune.runs.shards import Shards
 
 # Adapters start at nothing, and need about ten times the usual rate.
@@ -50,22 +51,15 @@ class ReadyTask:
         folder = run.folder if run else self.settings.output_dir
         return Calibration.asked(self.settings.confidence, folder, member, weights)
 
-    def head_loading(self) -> dict[str, Any]:
-        """Arguments of `model_fn_builder`. A head of the right shape that was trained for other labels is no start."""
+    def head_sources(self) -> list[HeadSource] | None:
+        """A head of the right shape that was trained for other labels is no start. None leaves it to the shapes."""
         origin, task = self.model.origin, self.tasks.describe()
-        if origin.parent_run:
-            members = origin.parent_run.task.get("tasks", {})
-            own = [x for x in members if members[x] == task and are_one_task(x, self.settings.task_name or "")]
-            if own:
-                return {"head_of": own[0]}
-            if not changes(origin.parent_run.task, task):
-                return {"load_head": True}
-            order = parent_run.label_order(origin.parent_run.task, task)
-            return {"load_head": order is not None, "label_order": order}
+        if run := origin.parent_run:
+            return [source for member in self.tasks.members for source in parent_heads.head_sources(run, member)]
         if origin.published is None or not (labels := task.get("labels") or task.get("tags")):
-            return {}
+            return None
         order = origin.published.order_for(labels, is_trusted=not self.settings.do_train)
-        return {"load_head": order is not None, "label_order": order}
+        return [HeadSource(label_order=order)] if order else []
 
 
 def set_up_task(settings: RunSettings) -> ReadyTask:
@@ -118,7 +112,7 @@ def _set_up(settings: RunSettings, origin: Origin) -> ReadyTask:
     _refuse_misplaced_layers(settings, model)
     _refuse_unused_options(settings, task_name, tasks, model.encoder)
     settings = _resolved(dataclasses.replace(settings, task_name=task_name), model, tasks)
-    tasks.prepare(_task_setup(settings, model, earlier))
+    tasks = _prepared(tasks, _task_setup(settings, model, earlier), origin.parent_run if settings.do_train else None)
     for member in tasks.members:
         check_can_calibrate(member, settings.confidence)
     if trained_by and not settings.do_train:
@@ -127,10 +121,26 @@ def _set_up(settings: RunSettings, origin: Origin) -> ReadyTask:
         _divide(settings, tasks, origin)
     task = ReadyTask(settings, model, tasks)
     if origin.parent_run and settings.do_train and not origin.own_run:
-        parent_run.tell_of_changed_labels(origin.parent_run.task, tasks.describe())
+        for member in tasks.members:
+            parent_heads.tell_of_heads(origin.parent_run, member)
     elif not origin.parent_run:
         _tell_of_renamed_labels(task)
     return task
+
+
+def _prepared(tasks: Tasks, setup: TaskSetup, parent: SavedRun | None) -> Tasks:
+    """Each is told of the parent's task that it goes on from."""
+    found = {member.name: parent_heads.candidates(parent, member) if parent else [] for member in tasks.members}
+    facts = {name: own[0].facts for name, own in found.items() if len(own) == 1}
+    if isinstance(tasks, Mixture):
+        tasks.prepare(setup, facts)
+        return tasks
+    tasks.prepare(dataclasses.replace(setup, parent=facts.get(None)))
+    if parent and not facts and (fitting := parent_heads.counterpart(parent, tasks)):
+        # Only its labels could tell which of several that is.
+        tasks = create_member(None, tasks.task_name, create_processor(tasks.task_name), tasks.inputs)
+        tasks.prepare(dataclasses.replace(setup, parent=fitting.facts))
+    return tasks
 
 
 def _divide(settings: RunSettings, tasks: Tasks, origin: Origin) -> None:
@@ -189,13 +199,11 @@ def _task_setup(settings: RunSettings, model: ModelSource, earlier: SavedRun | S
     saved = {**earlier.task, **earlier.content["notes"]} if earlier else None
     if origin.published and not (saved or settings.do_train or inputs.options.labels_file):
         saved = published_heads.as_saved(origin.published.kind, origin.published.labels)
-    outputs, parent = None, None
+    outputs = None
     if origin.pretrained and not earlier:
         from bertune.modeling.weight_loading import classifier_outputs
 
         outputs = classifier_outputs(origin.pretrained, model.backbone)
-    if (run := origin.parent_run) and settings.do_train:
-        parent = {**run.task, **run.content["notes"]}
     # With shards there are no files to learn from or to hold rows out of.
     reads_files = settings.batches.records_dir is None
     is_published = origin.pretrained is not None and origin.pretrained.is_safetensors
@@ -209,7 +217,6 @@ def _task_setup(settings: RunSettings, model: ModelSource, earlier: SavedRun | S
         checkpoint_outputs=outputs,
         reads_files=reads_files,
         eval_batch_size=settings.batches.eval_batch_size,
-        parent=parent,
         published=functools.partial(sentence_models.text_settings, origin.pretrained),
         may_tune=settings.may_choose_on_dev(),
         is_original=not (settings.do_train or origin.own_run or origin.parent_run or is_published),
@@ -217,8 +224,8 @@ def _task_setup(settings: RunSettings, model: ModelSource, earlier: SavedRun | S
 
 
 def _tell_of_renamed_labels(task: ReadyTask) -> None:
-    head, facts = task.model.origin.published, task.tasks.describe()
-    if head and (order := task.head_loading().get("label_order")):
+    head, facts, sources = task.model.origin.published, task.tasks.describe(), task.head_sources()
+    if head and sources and (order := sources[0].label_order):
         pairs = zip(facts.get("labels") or facts["tags"], (head.labels[place] for place in order), strict=True)
         if renamed := [f"{theirs} as {ours}" for ours, theirs in pairs if ours.casefold() != theirs.casefold()]:
             _log.info("The model's labels are read in their order: %s.", listing(renamed, 6))

@@ -26,7 +26,7 @@ LABEL_NAMES: Tiers = (
         *("rating", "stars", "quality", "isduplicate", "emotion", "emotions", "y", "标签", "类别"),
     ),
 )
-_ID_NAMES: Tiers = (("id", "guid", "uid"), ("idx", "index"))
+ID_NAMES: Tiers = (("id", "guid", "uid"), ("idx", "index"))
 PAIR_NAMES: Tiers = (
     *(("sentence1", "sentence2"), ("texta", "textb"), ("text1", "text2"), ("text", "textpair")),
     *(("premise", "hypothesis"), ("question1", "question2"), ("1string", "2string"), ("question", "sentence")),
@@ -108,7 +108,7 @@ class RoleFinder:
         self._take(text, pair)
         if identifier is None:
             identifier = self._remembered(wanted.remembered.id_column, by_position=False)
-            identifier = self._named(_ID_NAMES) if identifier is None else identifier
+            identifier = self._named(ID_NAMES) if identifier is None else identifier
             self._take(identifier)
         if not labels and (wanted.needs_labels or self._names):
             labels = self._labels_by_name()

@@ -103,8 +103,10 @@ class EmbeddingProcessor(OwnDataProcessor):
     def read_file(self, path: Path, split: Split) -> Iterator[Placed]:
         inputs = self.setup.inputs
         if split is Split.TEST:
-            return read_texts(path, inputs.reading, inputs.columns)
-        return read_pairs(path, inputs, takes_scores=split is Split.DEV)
+            yield from read_texts(path, inputs.reading, inputs.columns)
+        else:
+            left_out = yield from read_pairs(path, inputs, takes_scores=split is Split.DEV)
+            self.count_skipped(split, left_out)
 
     def check(self, example: EmbeddingExample, place: str, split: Split) -> EmbeddingExample:
         return example

@@ -134,7 +134,9 @@ class RunningTextProcessor(OwnDataProcessor):
                 yield place, TextExample(None, encoder.tokenizer.decode(record["input_ids"]), record=record)
             return
         size = _CHARACTERS_PER_TOKEN_OF_LENGTH * encoder.max_seq_length
-        for piece in read_documents(path, inputs.reading, inputs.columns, self._break, size):
+        for piece in read_documents(
+            path, inputs.reading, inputs.columns, self._break, size, keeps_blanks=split is Split.TEST
+        ):
             if piece.fields and self._reads_fields:
                 yield piece.place, Article(piece.id, piece.text, fields=piece.fields)
             else:

@@ -50,12 +50,14 @@ class Mixture:
     def _each(self, function: Callable[[Member], Any]) -> dict[str, Any]:
         return {name: function(member) for name, member in self._by_name.items()}
 
-    def prepare(self, setup: TaskSetup) -> None:
+    def prepare(self, setup: TaskSetup, parents: Mapping[str | None, Mapping[str, Any]]) -> None:
+        """`parents` has the `TaskSetup.parent` of each member that has one."""
         saved, self._balance = setup.saved or {}, setup.settled(MixtureOptions)
         self._saved_notes, self._saved_order = saved.get("task_notes", {}), saved.get("task_order", [])
         for name, member in self._by_name.items():
             own = {**saved["tasks"][name], **self._saved_notes[name]} if name in self._saved_notes else None
-            member.prepare(dataclasses.replace(setup, inputs=member.inputs, saved=own, is_original=False, parent=None))
+            of_member = dataclasses.replace(setup, inputs=member.inputs, saved=own, parent=parents.get(name))
+            member.prepare(dataclasses.replace(of_member, is_original=False))
         is_masked = any(member.describe().get("head") == "masked tokens" for member in self.members)
         if is_masked and any(member.task.is_left_to_right for member in self.members):
             raise InputError("A masked token is guessed from both sides, which lm's model cannot see. Leave one out.")

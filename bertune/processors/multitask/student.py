@@ -114,6 +114,8 @@ class Student(Member):
                 yield "swapped", dataclasses.replace(example, guid=f"{example.guid}-swapped", **texts), example
         if with_unlabelled and (path := self._lessons.unlabelled_file):
             examples = self.task.read_examples(Split.TEST, dataclasses.replace(self.inputs, predict_from_file=path))
+            # A file to predict keeps its blank rows, and there is nothing to learn from those.
+            examples = (example for example in examples if example.text_a.strip() or example.text_b)
             number, held_out = 0, 0
             for number, example in enumerate(examples, 1):
                 if self.division.keys.isdisjoint(example_keys(self.task, example)):

@@ -278,6 +278,9 @@ class PhrasesAndTagsProcessor(AllPhrasesProcessor):
         names = [name for name in self.learn_labels(tags, self.label_list())[0].names if name != BACKGROUND]
         self.restore({"labels": [*names, BACKGROUND]})
 
+    def labels_of(self, example: PhraseExample) -> Sequence[str]:
+        return [tag for _, _, tag in example.phrases or ()]
+
     def restore(self, saved: Mapping[str, Any]) -> None:
         self._tags = LabelSet(saved["labels"], allow_unseen=self.unseen_labels_allowed())
 

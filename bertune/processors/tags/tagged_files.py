@@ -79,7 +79,7 @@ def _from_text(text: str, split_cjk: bool = False) -> TaggedExample:
     return TaggedExample(None, text, [list(x.span()) for x in (_WORD_OR_CJK if split_cjk else _WORD).finditer(text)])
 
 
-def _tagged(text: str | list[str], tags: str | list[str], place: str) -> TaggedExample:
+def tagged_example(text: str | list[str], tags: str | list[str], place: str) -> TaggedExample:
     if isinstance(tags, str) and (listed := as_list(tags)) is not None:
         text, tags = text if as_list(text) is None else as_list(text) or [], listed
     tags = tags.split() if isinstance(tags, str) else [tag.strip() for tag in tags]
@@ -130,7 +130,7 @@ class TaggedFileProcessor(UserFileProcessor):
     def _read_aligned(self, files: list[Path], labelled: bool) -> Iterator[Placed]:
         for number, (text, *answers) in read_aligned(files, self.setup.inputs.reading.encoding, not labelled):
             place = f"{files[min(1, len(answers))]}:{number}"
-            example = _tagged(text, answers[0], place) if answers else _from_text(text)
+            example = tagged_example(text, answers[0], place) if answers else _from_text(text)
             example.label = one_label(answers[1], f"{files[2]}:{number}") if len(answers) > 1 else None
             yield place, example
 
@@ -159,7 +159,7 @@ class TaggedFileProcessor(UserFileProcessor):
             elif row.label is None:
                 example = self._untagged(as_list(row.text) or row.text)
             else:
-                example = _tagged(row.text, row.label, row.place)
+                example = tagged_example(row.text, row.label, row.place)
             if self.has_intents and row.label is not None:
                 intent_column = self._find_intent_column(table, path) if intent_column is None else intent_column
                 example.label = one_label(row.cells[intent_column] or "", row.place)

@@ -72,10 +72,11 @@ class TaggingProcessor(TaggedFileProcessor):
         if inputs.options.labels_file:
             self._tag_names = read_label_list(inputs.options.labels_file, inputs.reading.encoding)
         listed = LabelSet(self._tag_names, numbered=True) if self._tag_names else None
+        is_lenient = split is not Split.TRAIN and self.unseen_labels_allowed()
         for place, example in self.read_words(path, split):
             if listed and example.tags and self.unwanted_labels.isdisjoint(example.tags):
                 example.tags = [
-                    listed.parse(tag, at, listing_remedy(tag, inputs.options.labels_file))
+                    listed.parse(tag, at, listing_remedy(tag, inputs.options.labels_file), is_lenient)
                     for tag, at in zip(example.tags, word_places(place), strict=False)
                 ]
             yield place, example
