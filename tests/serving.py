@@ -123,7 +123,9 @@ def check_every_way_of_serving(bertune, saved_models, folder):
     outputs = saved_models(folder.with_name("saved_model"), padded_inputs([x for own in prepared for x in own.records]))
     if task.tasks.describe()["head"] in ("classification", "regression", "multilabel", "embedding"):
         texts = {name: [x[name] or "" for x in inputs] for name in predictor.fields[None]}
-        for name, values in saved_models(folder.with_name("saved_model"), texts, "text").items():
+        from_texts = saved_models(folder.with_name("saved_model"), texts, "text")
+        assert from_texts.pop("truncated").tolist() == ["truncated" in own.extras for own in prepared]
+        for name, values in from_texts.items():
             np.testing.assert_allclose(values, outputs[name], atol=1e-5)
     if "value" in outputs:
         support.assert_close(outputs["value"].tolist(), [own["value"] for own in expected])

@@ -144,7 +144,7 @@ def two_runs(tmp_path_factory, tiny_model):
     for task in tasks:
         write_task(task, folder / "data" / task)
     flags = {"task_name": ",".join(tasks), "data_dir": folder / "data", "init_checkpoint": tiny_model}
-    flags |= {"max_seq_length": 16, "tune_threshold": True, "learning_rate": 3e-3}
+    flags |= {"max_seq_length": 16, "tune_threshold": True, "learning_rate": 3e-3, "recipe": "none"}
     for name, steps in (("first #1", 2), ("second", 40)):
         own = support.as_flags(flags | {"output_dir": folder / name, "num_train_steps": steps})
         assert main(["run", "--do_train", "--do_eval", *own]) == 0

@@ -98,7 +98,7 @@ def test_train_kill_resume_evaluate_and_predict_in_a_busy_bucket(bertune, start,
     log = remote.get("run/train_log.jsonl").splitlines()
     assert [json.loads(line)["loss"] for line in log] == support.losses(job["output_dir"])
     assert {key.split(".")[1] for key in remote.names("run/model.ckpt")} == {"ckpt-45", "ckpt-60"}
-    assert remote.names("run/.") == []
+    assert remote.names("run/.") == ["run/.bertune.json"]
 
     remote.proxy.busy_share = 0
     flags = {"init_checkpoint": f"{remote.url}/run", "predict_from_file": f"{remote.url}/data/test.tsv"}

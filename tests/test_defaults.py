@@ -122,7 +122,7 @@ def test_a_calibration_comes_from_no_training_row_and_is_not_replaced_by_scoring
     assert read_json(folder / "calibration_step_2.json")["temperature"] != fitted["temperature"]
 
 
-def test_a_cut_text_is_marked_wherever_its_answer_is_written(bertune, job, tmp_path, tiny_model):
+def test_a_cut_text_is_marked_wherever_its_answer_is_written(bertune, job, tmp_path, tiny_model, saved_models):
     rows = [("good", "glad"), (LONG + "good", "glad"), ("bad", "sad"), (LONG + "bad", "sad")]
     path, folder, sheet = table(tmp_path / "rows.tsv", rows), job["output_dir"], tmp_path / "answers.csv"
     is_cut = [False, True, False, True]
@@ -143,6 +143,11 @@ def test_a_cut_text_is_marked_wherever_its_answer_is_written(bertune, job, tmp_p
     bertune(command="export", output_dir=folder, export_dir=tmp_path / "onnx", format="onnx")
     bertune("--do_predict", output_dir=tmp_path / "onnx", predict_file=path)
     assert marks(tmp_path / "onnx/predictions.jsonl") == is_cut
+
+    bertune(command="export", output_dir=folder, export_dir=tmp_path / "saved")
+    assert (
+        saved_models(tmp_path / "saved", {"text": [text for text, _ in rows]}, "text")["truncated"].tolist() == is_cut
+    )
 
     lines = {"input_file": write_lines(tmp_path / "lines.txt", [text for text, _ in rows])}
     lines |= {"init_checkpoint": tiny_model, "max_seq_length": 16}

@@ -35,7 +35,9 @@ def flags_for(folder, model, train, dev=None, **more):
     files = {"train_file": support.write_labelled(folder / "train.tsv", train)}
     files["dev_file"] = dev and support.write_labelled(folder / "dev.tsv", dev)
     flags = {"task_name": "classify", "init_checkpoint": model, "output_dir": folder / "out", "eval_batch_size": 64}
-    return flags | files | {"learning_rate": 3e-3, "num_train_steps": 150, "max_seq_length": 16} | more
+    return (
+        flags | files | {"learning_rate": 3e-3, "num_train_steps": 150, "max_seq_length": 16, "recipe": "none"} | more
+    )
 
 
 def findings(folder):

@@ -75,7 +75,8 @@ def serving_python(tmp_path_factory):
 
 def test_quantizing_is_scored_and_refused_past_a_loss(bertune, folder, tmp_path, monkeypatch):
     facts = support.read_json(folder / "int8/bertune.json")["onnx"]
-    assert facts["dev"] == {"metric": "eval_accuracy", "examples": 60, "run": 1.0, "export": 1.0}
+    held_out = support.read_json(folder / "run/eval_results.json")["num_examples"]
+    assert facts["dev"] == {"metric": "eval_accuracy", "examples": held_out, "run": 1.0, "export": 1.0}
     assert str(folder) not in (folder / "int8/bertune.json").read_text()
 
     # An export that has lost the sense of its labels stands for any that quantizing spoils.

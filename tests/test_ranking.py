@@ -32,7 +32,9 @@ def read(folder, split, changes=None, **flags):
     for name, lines in (FILES | (changes or {})).items():
         support.write_lines(folder / name, lines)
     flags["data_dir"] = folder
-    return list(support.prepared("rank", **flags).read_examples(split, support.inputs(**flags)))
+    task = support.prepared("rank", **flags)
+    examples = task.read_examples(split, support.inputs(**flags))
+    return list(task.for_training(examples) if split is Split.TRAIN else examples)
 
 
 @pytest.fixture
@@ -66,8 +68,7 @@ def test_every_candidate_is_ranked_once_and_training_drops_duplicates_aloud(tmp_
         *(("1 b", 0), ("1 a", 2), ("1 c", 0), ("1 d", 0), ("1 e", 0), ("2 a", 0))
     ]
     with caplog.at_level("INFO", "bertune"):
-        candidates = read(tmp_path, Split.TRAIN)
-        assert [x.doc_id for x in support.prepared("rank").for_training(candidates)] == list("abde")
+        assert [x.doc_id for x in read(tmp_path, Split.TRAIN)] == list("abde")
     for words in (
         "1 lines list a query's document again",
         "1 candidates that repeat",

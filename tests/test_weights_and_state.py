@@ -131,5 +131,5 @@ def test_the_share_of_unknown_tokens_is_reported_and_a_high_one_warns(bertune, t
 
 def test_a_newer_format_is_refused(bertune, trained):
     path = trained["output_dir"] / "run.json"
-    path.write_text(path.read_text().replace('"format_version": 1', '"format_version": 99'))
+    path.write_text(path.read_text().replace('"format_version": 2', '"format_version": 99'))
     assert "Upgrade bertune" in bertune("--do_eval", **trained, status=2)

@@ -198,8 +198,9 @@ class TextEstimator(BaseEstimator):
                 )
             return self._report_on_training_rows(folder / run_files.ROWS_FOLDER / str(train_rows))
 
-        file = RowFile.of_rows(*self._labelled(X, y, facts))
-        if file.name == train_rows:
+        texts, labels = self._labelled(X, y, facts)
+        file = RowFile.of_rows(texts, labels)
+        if file.name == train_rows or reports.are_training_rows(texts, run):
             return self._report_on_training_rows(file)
         if run_files.is_without_rows(run):
             # That folder may be passed on, so it must stay without rows.

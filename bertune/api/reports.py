@@ -1,11 +1,15 @@
 """What an estimator's `report` gives."""
 
 import html
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from bertune import storage
+from bertune.processors.lineage import text_key
+from bertune.runs.parent_run import seen_texts
+from bertune.runs.saved_run import SavedRun
 
 OF_TRAINING_ROWS = "These are the training rows, so the scores flatter the model. Pass other rows as X and y."
 
@@ -25,6 +29,12 @@ class Report:
         return f'<iframe title="Report" sandbox="allow-scripts" width="100%" height="700" srcdoc="{page}"></iframe>'
 
 
+def are_training_rows(texts: Sequence[Mapping[str, Any]], run: SavedRun) -> bool:
+    """Whether most of them have trained the model. A tagger's text may be a list of words."""
+    keys = [text_key(x if isinstance(x, str) else " ".join(x) for x in row.values()) for row in texts]
+    return seen_texts(run).has_trained_on_most(keys)
+
+
 def has_report(folder: Path) -> bool:
     return (folder / _PAGE).is_file()
 
@@ -37,7 +47,7 @@ def latest_results_folder(folder: Path) -> Path:
     """A run keeps the results of any dev set but its first in a folder of their own."""
     run = storage.read_json_object(folder / "run.json")
     digest = run["inputs"]["dev"]["sha256"]
-    return folder if digest == run["first_dev_sha256"] else folder / f"eval_{digest[:8]}"
+    return folder if run["first_dev_sha256"] in (None, digest) else folder / f"eval_{digest[:8]}"
 
 
 def mark_as_of_training_rows(folder: Path) -> None:

@@ -87,13 +87,13 @@ class PreparedRun(ReadyTask):
         """Whether most of what is scored after training has trained the model. That is no dev set of its run."""
         if self.settings.do_train or Split.DEV not in self.data:
             return False
-        return bool(np.isin(self.keys_of(Split.DEV), self.trained_keys()).mean() > 0.5)
+        return self.seen_texts().has_trained_on_most(self.keys_of(Split.DEV))
 
-    def trained_keys(self) -> npt.NDArray[Any]:
-        """Those of the texts that trained the model or an ancestor, as far as they are known."""
+    def seen_texts(self) -> SeenTexts:
+        """Those of the model and its ancestors, as far as they are known."""
         origin = self.model.origin
         run = SavedRun.read(self.settings.output_dir) if self.settings.do_train else origin.own_run or origin.parent_run
-        return seen_texts(run).trained if run else SeenTexts().trained
+        return seen_texts(run) if run else SeenTexts()
 
     def calibration(self, member: Member, weights: Path | None = None) -> Calibration | None:
         """An evaluation in this command has just fitted one."""

@@ -49,7 +49,7 @@ def write_reports(job: PreparedRun, evaluation: Evaluation, answers: Answers, ha
     saved = storage.read_json_object(storage.fetch(job.settings.output_dir / RUN_FILE))
     shared = {"model": saved["settings"]["init_checkpoint"], "commands": _commands(saved, job.settings)}
     findings: dict[str, list[Any]] = {}
-    trained = job.trained_keys()
+    trained = job.seen_texts().trained
     for task in evaluation.tasks:
         own, name = task_folder(folder, task.member.name), task.member.name or evaluation.task_name
         processor, (review, sample) = task.member.task, _review(task)

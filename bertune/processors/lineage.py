@@ -54,13 +54,17 @@ class SeenTexts(NamedTuple):
                 version = int(stored["format_version"])
                 seen = cls(stored["trained"], stored["held_out"], bool(stored.get("is_whole", True)))
         except (zipfile.BadZipFile, EOFError, KeyError, ValueError):
-            raise InputError(f"{path}: is damaged. Run that model's training command again, or delete it.") from None
+            raise InputError(f"{path}: is damaged. Restore it from a copy, or delete it.") from None
         storage.check_format_version(path, {"format_version": version}, FORMAT_VERSION)
         return seen
 
     def write(self, folder: Path) -> None:
         with storage.atomic_path(folder / FILE_NAME) as temporary, temporary.open("wb") as file:
             np.savez(file, format_version=FORMAT_VERSION, **self._asdict())
+
+    def has_trained_on_most(self, keys: npt.ArrayLike) -> bool:
+        is_trained = np.isin(keys, self.trained)
+        return bool(is_trained.sum() > is_trained.size / 2)
 
     def joined(self, other: "SeenTexts") -> "SeenTexts":
         trained = np.union1d(self.trained, other.trained)
