@@ -104,9 +104,10 @@ def _facts(task: ReadyTask, hardware: Hardware) -> Facts:
     settings, config, origin, members = task.settings, task.model.config, task.model.origin, task.tasks.members
     rows, sample = _survey(task)
     processor, described = members[0].task if len(members) == 1 else None, [member.describe() for member in members]
+    has_pairs = any(len(texts) > 1 for texts in sample)
     kind = "tags" if isinstance(processor, TaggingProcessor) else "other"
     if isinstance(processor, SentenceProcessor):
-        kind = "pair" if any(len(texts) > 1 for texts in sample) else "text"
+        kind = "pair" if has_pairs else "text"
     if len(members) > 1 and all(member.task.takes_recipe for member in members):
         kind = "mixture"
     ids = task.model.encoder.tokenizer.batch_ids([" ".join(texts) for texts in sample])
@@ -129,6 +130,7 @@ def _facts(task: ReadyTask, hardware: Hardware) -> Facts:
         has_trained_head=bool(task.head_sources()),
         has_dropout=config.hidden_dropout_prob > 0,
         shares_layers=len(set(task.model.backbone.weights_of_layers(config))) < config.num_hidden_layers,
+        has_pairs=has_pairs,
         inherited_length=task.model.encoder.longest_record if origin.parent_run else 0,
         may_choose_on_dev=settings.may_choose_on_dev(),
     )

@@ -49,6 +49,7 @@ class Facts:
     may_choose_on_dev: bool = True
     has_dropout: bool = True
     shares_layers: bool = False
+    has_pairs: bool = False
     # The tokens that the model to start from was trained to read, over all its windows.
     inherited_length: int = 0
 
@@ -89,7 +90,7 @@ def choose(facts: Facts, given: Mapping[str, Any]) -> list[Choice]:
 
 def _head(facts: Facts, values: Mapping[str, Any]) -> Iterator[Choice]:
     needs_start = not facts.has_trained_head and facts.rows_a_label < _PLENTY_A_LABEL
-    if facts.kind == "text" and needs_start:
+    if facts.kind in ("text", "mixture") and not facts.has_pairs and needs_start:
         yield Choice("pooling", "mean", "The mean of a text's tokens says more, untrained, than the first does.")
     if facts.kind in ("text", "tags") and facts.can_start_linearly and needs_start:
         yield Choice("head_init", "linear", "Training then starts from what the frozen model knows.")
