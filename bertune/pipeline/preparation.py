@@ -1,7 +1,6 @@
 """Reads and checks all of a run's input, so that no mistake waits until training has ended."""
 
 import array
-import contextlib
 import dataclasses
 import functools
 import itertools
@@ -31,11 +30,11 @@ from bertune.processors.own_data import OwnDataProcessor
 from bertune.reports.preview import preview
 from bertune.runs import run_folder
 from bertune.runs.calibrating import Calibration
-from bertune.runs.model_source import VOCAB_FILE
 from bertune.runs.parent_run import seen_texts
 from bertune.runs.run_settings import AUTO_PRECISION, RunSettings
 from bertune.runs.saved_run import SavedRun, write_run
 from bertune.runs.task_setup import ReadyTask, set_up_task
+from bertune.runs.written_files import model_files_to_write, written_names
 from bertune.storage import checkpoint_files
 from bertune.storage.scratch import scratch_folder
 
@@ -129,8 +128,8 @@ def prepare(
     settings, model, tasks, own_run = task.settings, task.model, task.tasks, task.model.origin.own_run
     if settings.do_train and not own_run:
         _refuse_unknown_checkpoint(settings, tasks)
-    copies = _model_files_to_write(task) if settings.do_train and owns_output else {}
-    names = [*_written_names(task), *copies]
+    copies = model_files_to_write(task) if settings.do_train and owns_output else {}
+    names = [*written_names(task), *copies]
     if owns_output:
         run_folder.check_names(settings.output_dir, names, settings.input_paths())
     settings = _with_precision(settings, own_run, hardware or Hardware())
@@ -169,46 +168,6 @@ def prepare(
         for split, entry in data.items():
             splits[split].write_padded(entry, settings.output_dir / tasks.members[0].task.padded_file_name(split))
     return prepared
-
-
-def _written_names(task: ReadyTask) -> list[str]:
-    settings, names = task.settings, [run_folder.RUN_FILE]
-    if settings.do_train:
-        names += run_folder.TRAINING
-    if settings.do_eval:
-        names += run_folder.RESULTS
-    if settings.do_predict:
-        names += run_folder.PREDICTIONS
-    if settings.write_distill_outputs:
-        names += run_folder.LESSONS
-    if settings.batches.write_padded_records:
-        padded = [member.task.padded_file_name(split) for member in task.tasks.members for split in settings.splits()]
-        names += [*padded, *(str(Path(name).with_suffix(".info")) for name in padded)]
-    return names
-
-
-def _model_files_to_write(task: ReadyTask) -> dict[str, Path]:
-    """Name -> source. The folder may have the model's own config and vocabulary already, which then stay."""
-    draft, folder, config = (
-        storage.temporary_name(scratch_folder() / "model"),
-        task.settings.output_dir,
-        task.model.config,
-    )
-    task.model.save_beside_checkpoints(draft)
-
-    def is_there(source: Path) -> bool:
-        if not (target := folder / source.name).is_file():
-            return False
-        if source.name != task.model.backbone.config_name:
-            return target.read_bytes() == source.read_bytes()
-        with contextlib.suppress(InputError, TypeError, ValueError):
-            found = type(config).from_dict({"backbone": config.backbone, **storage.read_json_object(target)})
-            return found.to_dict() == config.to_dict()
-        return False
-
-    if not (draft / VOCAB_FILE).exists() and (folder / VOCAB_FILE).exists():
-        raise InputError(f"{folder / VOCAB_FILE}: would be taken for this model's. Move it out of the way.")
-    return {source.name: source for source in sorted(draft.iterdir()) if not is_there(source)}
 
 
 def _refuse_fewer_steps(run: SavedRun, steps: int) -> None:

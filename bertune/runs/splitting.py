@@ -137,11 +137,10 @@ def _restore(member: Member, inputs: TaskInputs, request: dict[str, Any] | None 
 
 
 def _divide_anew(members: Sequence[Member], asked: dict[Member, dict[str, Any]], parent: SavedRun | None) -> None:
-    surveys = {
-        member: _Survey.of(member.task, member.task.read_examples(Split.TRAIN, member.inputs)) for member in members
-    }
-    for member, survey in surveys.items():
-        if not len(survey.names):
+    surveys = {}
+    for member in members:
+        surveys[member] = _Survey.of(member.task, member.task.read_examples(Split.TRAIN, member.inputs))
+        if not len(surveys[member].names):
             raise InputError(f"{_source(member.inputs)}: holds no train examples. Check the path and --task_name.")
     groups = _groups(surveys)
     parts = np.full(max(own.max() for own in groups.values()) + 1, _UNDECIDED)

@@ -79,7 +79,8 @@ def tune(settings: TuneSettings, progress: Progress) -> dict[str, Any]:
     asked, folder = settings.run, settings.run.output_dir
     with storage.exclusive_use(folder):
         # A search that was killed in its first trial has only that trial's file.
-        sign = "tune.json" if (folder / "tune.json").exists() else "trials/*/run.json"
+        is_unfinished = (folder / "tune.sqlite").exists() and not (folder / "tune.json").exists()
+        sign = "trials/*/run.json" if is_unfinished else "tune.json"
         run_folder.check_names(folder, run_folder.SEARCH, asked.input_paths(), sign)
         first = asked.with_flags(
             {**_WITHOUT_PREDICTING, "output_dir": folder / "trials", "do_train": True, "do_eval": True}
