@@ -155,6 +155,8 @@ def test_several_shapes_in_a_loop_train_the_same_model(bertune, job, tmp_path, m
 @pytest.mark.long
 def test_ten_evaluations_compile_each_shape_once_and_see_new_weights(job, tmp_path):
     job |= {"num_train_steps": 10, "eval_every_n_steps": 1, "do_train": True, "do_eval": True, "use_xla": True}
+    # Explaining the errors has a shape of its own.
+    job["explain_errors"] = False
     command = [sys.executable, "-m", "bertune", "run", "--num_cpu_replicas=2", *support.as_flags(job)]
     subprocess.run(command, env=os.environ | {"XLA_FLAGS": f"--xla_dump_to={tmp_path / 'compiled'}"}, check=True)
     # XLA writes one such file for each compilation. Each replica trains and evaluates, in one shape for each.

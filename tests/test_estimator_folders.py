@@ -126,7 +126,8 @@ def test_each_fold_gets_a_score_and_its_own_model(quick, tmp_path, n_jobs, folde
 )
 def test_a_pickle_and_a_saved_model_hold_no_row_and_no_path(quick, tmp_path, bertune, kind, y, parameters):
     model = kind(**quick, **parameters).fit(PRIVATE, y)
-    model.report(PRIVATE[:8], y[:8])
+    # Other rows than those that trained it, so that the report is kept with the model.
+    model.report([f"{text}s" for text in PRIVATE[:8]], y[:8])
     support.write_lines(Path(model.output_dir_, "my notes.txt"), [SECRET])
     answers, pickled = list(model.predict(PRIVATE)), pickle.dumps(model)
     Path(model.output_dir_).rename("elsewhere")

@@ -150,5 +150,11 @@ def test_going_on_in_a_folder_of_the_originals_loses_none_of_its_files(bertune, 
     assert all_bytes(folder)[folder / "model.ckpt-4.data-00000-of-00001"] == weights
 
 
+def test_a_file_that_is_put_into_a_run_later_is_not_taken_for_the_runs_own(bertune, trained):
+    mine = write_lines(trained["output_dir"] / "errors.csv", ["mine"])
+    assert "errors.csv, which bertune did not write" in bertune("--do_eval", **trained, status=2)
+    assert mine.read_text() == "mine\n"
+
+
 def test_a_shorter_run_is_not_given_a_longer_ones_model(bertune, trained):
     assert "has trained for 4 steps" in bertune("--do_train", **trained | {"num_train_steps": 2}, status=2)

@@ -44,7 +44,7 @@ from bertune.processors.multitask.members import Row
 from bertune.processors.multitask.mixture import MEAN_SCORE
 from bertune.reports.results import headline, task_folder, write_eval_results
 from bertune.reports.trial_results import trial_folder, write_trial_results
-from bertune.runs.run_folder import set_results_aside
+from bertune.runs.run_folder import release_unused, set_results_aside
 from bertune.runs.run_settings import RunSettings
 from bertune.runs.saved_run import SavedRun, update_notes
 from bertune.storage import checkpoint_files
@@ -137,6 +137,9 @@ def _run_once(settings: RunSettings, hardware: Hardware, progress: Progress) -> 
             with compiling_early(job, hardware):
                 latest = _train(job, hardware, progress)
         evaluation = _report(job, hardware, progress, latest) if hardware.reports else None
+        # Where another job evaluates, its files may be yet to come.
+        if hardware.owns_output and hardware.reports:
+            release_unused(folder)
         if workers.is_chief:
             storage.sync(folder)
     workers.wait_for_all()

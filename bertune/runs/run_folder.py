@@ -94,8 +94,14 @@ def claim(folder: Path, names: Sequence[str], inputs: Iterable[Path] = (), sign:
     for path in _strangers(folder, names, sign):
         storage.copy_file(path, folder / _KEPT_FOLDER / path.relative_to(folder))
         _log.info("%s is kept in %s.", path, folder / _KEPT_FOLDER)
-    content = {"format_version": FORMAT_VERSION, "names": sorted({*claimed, *names, sign})}
-    storage.write_json(folder / _CLAIMS_FILE, content)
+    _write_claims(folder, {*claimed, *names, sign})
+
+
+def release_unused(folder: Path) -> None:
+    """After a command's work. A file that comes later under a name which it did not use is someone else's."""
+    claimed = _claimed(folder)
+    if (used := {name for name in claimed if _found(folder, [name])}) != claimed:
+        _write_claims(folder, used)
 
 
 def set_results_aside(folder: Path) -> Path | None:
@@ -136,6 +142,10 @@ def _found(folder: Path, names: Iterable[str]) -> list[Path]:
 
 def _claimed(folder: Path) -> set[str]:
     return set((storage.read_stored(folder / _CLAIMS_FILE, FORMAT_VERSION) or {}).get("names", ()))
+
+
+def _write_claims(folder: Path, names: set[str]) -> None:
+    storage.write_json(folder / _CLAIMS_FILE, {"format_version": FORMAT_VERSION, "names": sorted(names)})
 
 
 def _strangers(folder: Path, names: Sequence[str], sign: str) -> list[Path]:
