@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from bertune.processors import InputExample, Split, Window
 from bertune.processors.tags.token_windows import IGNORED, token_probabilities, token_records
-from bertune.runs.dealing import stratified_holdout
+from bertune.runs.splitting.dealing import stratified_holdout
 from tests import support
 from tests.support import prepared, read_json, read_json_lines, write_lines
 from tests.task_data import write_task

@@ -20,13 +20,14 @@ from bertune.processors.multitask.student import create_member
 from bertune.processors.registry import is_dotted_path
 from bertune.processors.text_encoder import LENGTH_SETTINGS
 from bertune.processors.texts.sentence import SentenceProcessor
-from bertune.runs import parent_heads, parent_run, published_heads, sentence_models, splitting
+from bertune.runs import parent_heads, parent_run, published_heads, sentence_models
 from bertune.runs.calibrating import Calibration, check_can_calibrate
 from bertune.runs.mixture_setup import create_mixture
 from bertune.runs.model_source import ModelSource, Origin, find_model, find_origin
 from bertune.runs.run_settings import ModelSettings, RunSettings
 from bertune.runs.saved_run import SavedRun
 from bertune.runs.shards import Shards
+from bertune.runs.splitting import splitter
 
 # Adapters start at nothing, and need about ten times the usual rate.
 _LORA_LEARNING_RATE = 2.5e-4
@@ -146,10 +147,10 @@ def _prepared(tasks: Tasks, setup: TaskSetup, parent: SavedRun | None) -> Tasks:
 def _divide(settings: RunSettings, tasks: Tasks, origin: Origin) -> None:
     if settings.do_train:
         seed, is_resuming = settings.training.seed_of_data, origin.own_run is not None
-        splitting.divide_for_training(tasks.members, seed, settings.do_eval, is_resuming, origin.parent_run)
+        splitter.divide_for_training(tasks.members, seed, settings.do_eval, is_resuming, origin.parent_run)
     elif settings.do_eval:
         for member in tasks.members:
-            splitting.find_dev_rows(member, origin.own_run or origin.parent_run)
+            splitter.find_dev_rows(member, origin.own_run or origin.parent_run)
 
 
 def _as_sentence_model(settings: RunSettings, origin: Origin, length: int) -> tuple[RunSettings, int]:

@@ -13,7 +13,7 @@ from bertune import storage
 from bertune.processors import Split, TaskInputs
 from bertune.processors.ranking.candidates import read_queries
 from bertune.processors.ranking.rank_inputs import find_file
-from bertune.runs.dealing import Marks, Numbers, parse_fold, stratified_folds, stratified_holdout
+from bertune.runs.splitting.dealing import Marks, Numbers, parse_fold, stratified_folds, stratified_holdout
 
 
 def as_stored(names: Numbers, is_held_out: Marks) -> dict[str, Any]:

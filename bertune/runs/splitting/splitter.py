@@ -19,10 +19,10 @@ from bertune.processors.holdout import DEFAULT_DEV_FRACTION, Division
 from bertune.processors.inputs import MissingSplitError, TaskOptions
 from bertune.processors.lineage import SeenTexts, example_keys
 from bertune.processors.multitask.members import Member
-from bertune.runs import dealing, stored_splits
-from bertune.runs.dealing import Marks, Numbers
 from bertune.runs.parent_run import seen_texts
 from bertune.runs.saved_run import SavedRun
+from bertune.runs.splitting import dealing, stored_splits
+from bertune.runs.splitting.dealing import Marks, Numbers
 
 # A group's part is one of these, or the number of its fold. A plain hold-out is fold 1.
 _UNDECIDED, _TRAINING = -1, 0

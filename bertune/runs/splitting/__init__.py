@@ -1,0 +1,1 @@
+"""Hold-outs and folds, for every task. Start at `splitter.py`."""
