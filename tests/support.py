@@ -113,8 +113,12 @@ def sentences(count, seed):
     return rows
 
 
+def write_table(path, rows, header="text\tlabel"):
+    return write_lines(path, [header, *("\t".join(map(str, row)) for row in rows)])
+
+
 def write_labelled(path, rows):
-    return write_lines(path, ["sentence\tlabel", *(f"{text}\t{label}" for text, label in rows)])
+    return write_table(path, rows, "sentence\tlabel")
 
 
 def write_sentiment_folder(folder):

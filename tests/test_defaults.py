@@ -16,7 +16,7 @@ from bertune.pipeline.preparation import prepare
 from bertune.pipeline.progress import Progress
 from bertune.processors.texts.generic import ClassifyProcessor
 from tests import support
-from tests.support import read_json, read_json_lines, write_lines
+from tests.support import read_json, read_json_lines, write_lines, write_table
 from tests.task_data import MOODS, write_task
 
 LONG = "the film and the book " * 8
@@ -28,10 +28,6 @@ class MyClassifier(ClassifyProcessor):
 
 def settled(**flags):
     return prepare(run_flags.parse(["--do_train", *support.as_flags(flags)]), Progress(), owns_output=False).settings
-
-
-def table(path, rows, header="text\tlabel"):
-    return write_lines(path, [header, *(f"{text}\t{label}" for text, label in rows)])
 
 
 def moods(count, seed):
@@ -102,15 +98,15 @@ def test_scoring_another_file_changes_no_answer_unless_told_to_tune(bertune, job
 
 def test_a_calibration_comes_from_no_training_row_and_is_not_replaced_by_scoring(bertune, job, tmp_path):
     train, new, folder = moods(24, 1), moods(30, 2), job["output_dir"]
-    job |= {"task_name": "classify", "data_dir": None, "train_file": table(tmp_path / "train.tsv", train)}
+    job |= {"task_name": "classify", "data_dir": None, "train_file": write_table(tmp_path / "train.tsv", train)}
     bertune("--do_train", **job, save_checkpoints_steps=2)
     assert "24 of the 24 dev examples" in bertune("--do_eval", output_dir=folder, dev_file=job["train_file"])
     with pytest.raises(InputError, match="has no calibration"):
         Predictor.load(folder, calibrate=True)
 
     clean = shutil.copytree(folder, tmp_path / "clean")
-    bertune("--do_eval", output_dir=clean, dev_file=table(tmp_path / "new.tsv", new))
-    mixed = table(tmp_path / "mixed.tsv", [*new, *train[:10]])
+    bertune("--do_eval", output_dir=clean, dev_file=write_table(tmp_path / "new.tsv", new))
+    mixed = write_table(tmp_path / "mixed.tsv", [*new, *train[:10]])
     bertune("--do_eval", output_dir=folder, dev_file=mixed)
     fitted = read_json(folder / "calibration.json")
     assert fitted["temperature"] == pytest.approx(read_json(clean / "calibration.json")["temperature"], rel=1e-3)
@@ -124,7 +120,7 @@ def test_a_calibration_comes_from_no_training_row_and_is_not_replaced_by_scoring
 
 def test_a_cut_text_is_marked_wherever_its_answer_is_written(bertune, job, tmp_path, tiny_model, saved_models):
     rows = [("good", "glad"), (LONG + "good", "glad"), ("bad", "sad"), (LONG + "bad", "sad")]
-    path, folder, sheet = table(tmp_path / "rows.tsv", rows), job["output_dir"], tmp_path / "answers.csv"
+    path, folder, sheet = write_table(tmp_path / "rows.tsv", rows), job["output_dir"], tmp_path / "answers.csv"
     is_cut = [False, True, False, True]
 
     def notes(table):
@@ -133,7 +129,7 @@ def test_a_cut_text_is_marked_wherever_its_answer_is_written(bertune, job, tmp_p
     def marks(lines):
         return [line.get("truncated", False) for line in read_json_lines(lines)]
 
-    job |= {"task_name": "classify", "data_dir": None, "train_file": table(tmp_path / "train.tsv", moods(16, 1))}
+    job |= {"task_name": "classify", "data_dir": None, "train_file": write_table(tmp_path / "train.tsv", moods(16, 1))}
     bertune("--do_train", "--do_eval", "--do_predict", **job, dev_file=path, predict_file=path, predictions_file=sheet)
     assert marks(folder / "predictions.jsonl") == is_cut
     assert notes(sheet) == ["", "truncated", "", "truncated"]
@@ -162,7 +158,11 @@ def test_a_cut_text_is_marked_wherever_its_answer_is_written(bertune, job, tmp_p
 
 def test_a_run_reads_as_much_as_its_parent_and_a_published_model_all_that_it_can(bertune, job, tmp_path):
     model = support.write_model(tmp_path / "wide", max_position_embeddings=400)
-    flags = {"task_name": "classify", "train_file": table(tmp_path / "train.tsv", moods(16, 1)), "num_train_steps": 1}
+    flags = {
+        "task_name": "classify",
+        "train_file": write_table(tmp_path / "train.tsv", moods(16, 1)),
+        "num_train_steps": 1,
+    }
     parent = tmp_path / "parent"
     reading = {"max_seq_length": 200, "truncation": "tail"}
     bertune("--do_train", **flags, init_checkpoint=model, output_dir=parent, recipe="none", **reading)
@@ -212,5 +212,5 @@ def test_an_estimator_that_was_saved_without_its_rows_still_shows_their_results(
     assert bertune_run(do_train=False, do_eval=True, output_dir=tmp_path / "saved").results == model.report().results
     assert "Pass --dev_file" in bertune("--do_eval", output_dir=tmp_path / "saved", max_seq_length=8, status=2)
     assert "dev: 5 examples" in bertune(
-        "--do_eval", output_dir=tmp_path / "saved", dev_file=table(tmp_path / "a.tsv", moods(5, 2))
+        "--do_eval", output_dir=tmp_path / "saved", dev_file=write_table(tmp_path / "a.tsv", moods(5, 2))
     )

@@ -7,14 +7,10 @@ import pytest
 
 from bertune import Predictor
 from tests import support
-from tests.support import write_lines
+from tests.support import write_lines, write_table
 from tests.task_data import MOODS, slots, write_task
 
 TEXTS = ["the film was good", "a poor book"]
-
-
-def table(path, rows):
-    return str(write_lines(path, ["text\tlabel", *(f"{text}\t{label}" for text, label in rows)]))
 
 
 def labelled(names, seed=1):
@@ -40,14 +36,14 @@ def train(bertune, tmp_path, tiny_model):
 def test_each_task_of_a_mixture_keeps_its_head_when_one_gets_a_label(train, tmp_path):
     def tasks_file(name, moods):
         entries = {
-            "moods": {"task_name": "classify", "train_file": table(tmp_path / f"{name}.tsv", labelled(moods))},
+            "moods": {"task_name": "classify", "train_file": write_table(tmp_path / f"{name}.tsv", labelled(moods))},
             "topics": {
                 "task_name": "classify",
-                "train_file": table(tmp_path / "b.tsv", labelled(["film", "book", "art"])),
+                "train_file": write_table(tmp_path / "b.tsv", labelled(["film", "book", "art"])),
             },
             "names": {"task_name": "tagging", "data_dir": str(write_task("tagging", tmp_path / "tags"))},
         }
-        return write_lines(tmp_path / f"{name}.json", [json.dumps(entries)])
+        return write_lines(tmp_path / f"{name}.json", [json.dumps(entries, default=str)])
 
     parent = train("parent", tasks_file=tasks_file("old", ["sad", "glad", "tired"]))
     child = train("child", "parent", tasks_file=tasks_file("new", ["sad", "glad", "angry"]))
@@ -59,7 +55,7 @@ def test_each_task_of_a_mixture_keeps_its_head_when_one_gets_a_label(train, tmp_
 
     # Only its labels say which of the two classifiers this is.
     alone = train(
-        "alone", "parent", task_name="classify", train_file=table(tmp_path / "c.tsv", labelled(["film", "book"]))
+        "alone", "parent", task_name="classify", train_file=write_table(tmp_path / "c.tsv", labelled(["film", "book"]))
     )
     support.assert_close(alone.predict(TEXTS), parent.predict(TEXTS, "topics"))
 
@@ -85,7 +81,9 @@ def test_joint_keeps_its_intents_and_its_slots_when_both_grow(train, tmp_path):
 
 def test_regress_keeps_its_head_for_more_of_the_same_numbers_and_not_for_others(train, tmp_path):
     def values(name, numbers, parent=None):
-        model = train(name, parent, task_name="regress", train_file=table(tmp_path / f"{name}.tsv", labelled(numbers)))
+        model = train(
+            name, parent, task_name="regress", train_file=write_table(tmp_path / f"{name}.tsv", labelled(numbers))
+        )
         return [answer["value"] for answer in model.predict(TEXTS)]
 
     before = values("stars", [1, 2, 5])

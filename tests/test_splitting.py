@@ -18,7 +18,7 @@ from bertune.processors import Split, task_names
 from bertune.processors.language.masked_lm import padded_row, with_targets
 from bertune.runs.task_setup import set_up_task
 from tests import support
-from tests.support import read_json, read_json_lines, write_lines
+from tests.support import read_json, read_json_lines, write_lines, write_table
 from tests.task_data import FILES, MOODS
 
 
@@ -134,10 +134,6 @@ def test_no_group_is_on_both_sides(tmp_path, tiny_model, decoder, task):
     assert numbers_in(again.tasks.read_rows(Split.DEV)) == dev
 
 
-def table(path, rows, header="text\tlabel"):
-    return write_lines(path, [header, *("\t".join(map(str, row)) for row in rows)])
-
-
 @pytest.fixture
 def flags(tmp_path, tiny_model):
     return {"task_name": "classify", "init_checkpoint": tiny_model, "output_dir": tmp_path / "out"}
@@ -148,20 +144,22 @@ def test_a_swapped_pair_is_a_copy(tmp_path, flags, task):
     pairs = [(f"n{n:03} asks", f"n{n:03} answers", MOODS[n % 2]) for n in range(40)]
     width = 3 if task == "classify" else 2
     rows = [row[:width] for row in (*pairs, *((b, a, label) for a, b, label in pairs))]
-    path = table(tmp_path / "pairs.tsv", rows, "\t".join(["sentence1", "sentence2", "label"][:width]))
+    path = write_table(tmp_path / "pairs.tsv", rows, "\t".join(["sentence1", "sentence2", "label"][:width]))
     train, dev = sides(set_up_task(settings_of(**flags | {"task_name": task}, train_file=path)))
     assert (len(train), len(dev), train & dev) == (36, 4, set())
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_a_text_with_very_many_copies_is_not_the_dev_set(tmp_path, flags, seed):
-    path = table(tmp_path / "rows.tsv", [("n999 thanks", "glad")] * 50 + [(f"n{n:03}", MOODS[n % 2]) for n in range(8)])
+    path = write_table(
+        tmp_path / "rows.tsv", [("n999 thanks", "glad")] * 50 + [(f"n{n:03}", MOODS[n % 2]) for n in range(8)]
+    )
     _, dev = sides(set_up_task(settings_of(**flags, train_file=path, dev_fraction=0.5, seed=seed)))
     assert (len(dev), 999 in dev) == (4, False)
 
 
 def test_a_parent_that_hides_its_rows_or_has_seen_them_all_gives_no_hold_out_unasked(bertune, tmp_path, flags):
-    path = table(tmp_path / "rows.tsv", rows_with_copies(range(30), 0))
+    path = write_table(tmp_path / "rows.tsv", rows_with_copies(range(30), 0))
     flags |= {"train_file": path, "recipe": "none", "num_train_steps": 1}
     bertune("--do_train", **flags)
     bertune(command="export", output_dir=flags["output_dir"], export_dir=tmp_path / "export", format="hf")
@@ -185,7 +183,7 @@ def test_the_queries_that_trained_a_ranker_are_not_taken_for_its_dev_set(tmp_pat
 
 
 def test_a_student_does_not_learn_its_held_out_texts_as_unlabelled_ones(bertune, tmp_path, flags):
-    path = table(tmp_path / "rows.tsv", [(f"n{n:03}", MOODS[n % 2]) for n in range(20)])
+    path = write_table(tmp_path / "rows.tsv", [(f"n{n:03}", MOODS[n % 2]) for n in range(20)])
     texts = write_lines(tmp_path / "texts.tsv", ["text", *(f"N{n:03}" for n in range(30))])
     flags |= {"train_file": path, "unlabelled_file": texts, "recipe": "none", "num_train_steps": 1}
     bertune("--do_train", "--do_eval", "--write_distill_outputs", **flags)

@@ -19,6 +19,7 @@ from bertune.api.parents import Parent
 from bertune.api.reports import Report
 from bertune.api.row_files import RowFile, run_on
 from bertune.api.targets import Targets
+from bertune.data.features import TRUNCATED
 from bertune.errors import InputError, excerpt, listing
 from bertune.serving.predictor import Predictor, Prepared
 from bertune.storage.scratch import TemporaryFolder
@@ -170,7 +171,7 @@ class TextEstimator(BaseEstimator):
     def _predictions(self, X: Any, decode: str = "decode") -> list[Any]:
         """scikit-learn fixes what `predict` returns, so the rows that were cut are named in a warning."""
         answers = self._answers(self._unlabelled(X), decode)
-        if cut := [index for index, answer in enumerate(answers) if answer.get("truncated")]:
+        if cut := [index for index, answer in enumerate(answers) if answer.get(TRUNCATED)]:
             _warn(
                 f"The model read only a part of the rows at index {listing(cut)}. truncated(X) marks them. "
                 "To read more, fit with a larger max_seq_length, or with pooled_windows."
@@ -180,7 +181,7 @@ class TextEstimator(BaseEstimator):
     def truncated(self, X: Any) -> Any:
         """An array that is True for each row which is too long for the model to read all of it."""
         chunks = self._prepared(self._unlabelled(X))
-        return np.array([bool(row.extras.get("truncated")) for chunk in chunks for row in chunk], bool)
+        return np.array([bool(row.extras.get(TRUNCATED)) for chunk in chunks for row in chunk], bool)
 
     def report(self, X: Any = None, y: Any = None) -> Report:
         """Scores the model, and writes its page. With no rows given, those are the dev rows of `fit`."""

@@ -9,6 +9,7 @@ from typing import Any
 from bertune import storage
 from bertune.processors.lineage import text_key
 from bertune.runs.parent_run import seen_texts
+from bertune.runs.run_folder import RUN_FILE
 from bertune.runs.saved_run import SavedRun
 
 OF_TRAINING_ROWS = "These are the training rows, so the scores flatter the model. Pass other rows as X and y."
@@ -45,7 +46,7 @@ def read_report(folder: Path, of_training_rows: bool = False) -> Report:
 
 def latest_results_folder(folder: Path) -> Path:
     """A run keeps the results of any dev set but its first in a folder of their own."""
-    run = storage.read_json_object(folder / "run.json")
+    run = storage.read_json_object(folder / RUN_FILE)
     digest = run["inputs"]["dev"]["sha256"]
     return folder if run["first_dev_sha256"] in (None, digest) else folder / f"eval_{digest[:8]}"
 

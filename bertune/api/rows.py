@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bertune.errors import InputError, excerpt, listing
-from bertune.processors.requests import column_names
+from bertune.processors.requests import column_names, plain_cell
 
 
 class Columns(NamedTuple):
@@ -28,11 +28,9 @@ def as_list(values: Any, name: str) -> list[Any]:
 
 
 def _plain(value: Any) -> Any:
-    if hasattr(value, "as_py"):
-        return value.as_py()
     if isinstance(value, np.ndarray | list | tuple | set | frozenset):
         return [x.item() if isinstance(x, np.generic) else x for x in value]
-    return value.item() if isinstance(value, np.generic) else value
+    return plain_cell(value)
 
 
 def is_missing(value: Any) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 from bertune import storage
 from bertune.backbones.backbone import BACKBONES
 from bertune.errors import InputError
-from bertune.runs.saved_run import FILE_NAME as RUN_FILE
+from bertune.runs.run_folder import RUN_FILE
 from bertune.runs.saved_run import SavedRun
 from bertune.storage import checkpoint_files
 

@@ -34,11 +34,11 @@ def takes_raw_text(task: Processor, encoder: TextEncoder) -> bool:
         (type(task).featurize, type(task).example_from) == (cls.featurize, cls.example_from)
         for cls in (SentenceProcessor, EmbeddingProcessor)
     )
+    if not is_plain:
+        return False
     has_windows = encoder.sliding_windows or encoder.pooled_windows
     tokenizer = encoder.tokenizer
     has_word_pieces = isinstance(tokenizer, FullTokenizer) or tokenizer.word_piece_steps() is not None
-    if not is_plain:
-        return False
     # An embedder may put a prompt before its texts.
     changes_texts = "prompt_name" in task.input_fields() or any(task.record_settings(Split.TEST).values())
     return has_word_pieces and not has_windows and not changes_texts

@@ -16,8 +16,8 @@ from bertune.processors.texts.sentence import SentenceProcessor
 from bertune.runs import recipe
 from bertune.runs.inspection import set_up_without_model
 from bertune.runs.recipe import Choice, Facts
+from bertune.runs.run_folder import RUN_FILE
 from bertune.runs.run_settings import AUTO_RECIPE, NO_RECIPE, RunSettings
-from bertune.runs.saved_run import FILE_NAME as RUN_FILE
 from bertune.runs.saved_run import SavedRun
 from bertune.runs.task_setup import ReadyTask, set_up_task
 from bertune.storage import checkpoint_files
@@ -33,12 +33,12 @@ def with_recipe(settings: RunSettings, hardware: Hardware) -> RunSettings:
     """A run that resumes keeps the choices that it began with."""
     if not settings.do_train:
         return settings
-    given, own_run = settings.given_values(), SavedRun.read(settings.output_dir)
     settings = settings.with_flags({"recipe": settings.recipe or default_recipe(settings, settings.output_dir)})
     if settings.recipe == NO_RECIPE:
         return settings
+    own_run = SavedRun.read(settings.output_dir)
     if own_run and "recipe" in own_run.content:
-        lapsed = {*given, *(() if settings.do_eval else recipe.NEEDING_DEV)}
+        lapsed = {*settings.given_values(), *(() if settings.do_eval else recipe.NEEDING_DEV)}
         choices = [Choice(name, **x) for name, x in own_run.content["recipe"].items() if name not in lapsed]
     else:
         with _quietly():

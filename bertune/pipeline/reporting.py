@@ -33,8 +33,8 @@ from bertune.reports.pages import write_report
 from bertune.reports.results import rounded_results, task_folder
 from bertune.reports.review import Case, Review, Sample
 from bertune.runs import calibrating
+from bertune.runs.run_folder import RUN_FILE
 from bertune.runs.run_settings import NO_RECIPE, RunSettings
-from bertune.runs.saved_run import FILE_NAME as RUN_FILE
 
 _CURVE_POINTS = 400
 

@@ -3,11 +3,11 @@
 import abc
 import collections
 import itertools
-import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from bertune.data.readers.labelled_tables import log_left_out
 from bertune.errors import InputError
 from bertune.processors.inputs import MissingSplitError, Split, TaskInputs, TaskSetup, TrainFilesOptions
 from bertune.processors.labels import MAX_LABELS, LabelSet, read_label_list, sorted_labels, tidy_label
@@ -20,8 +20,6 @@ from bertune.settings import setting
 Placed = tuple[str, Any]
 
 UNSEEN_REMEDY = "Correct it, or pass --allow_unseen_labels to count it as an error."
-
-_log = logging.getLogger(__name__)
 
 
 class SkippingOptions(TrainFilesOptions):
@@ -149,8 +147,7 @@ class OwnDataProcessor(Processor):
     def leave_out(self, path: Path, split: Split, skipped: Mapping[str, int]) -> None:
         """As `count_skipped`, for rows of which the log has not yet told."""
         self.count_skipped(split, skipped)
-        for reason, count in skipped.items():
-            _log.info("%s: %d rows %s, and are left out.", path, count, reason)
+        log_left_out(path, skipped)
 
     def _mark_of_none(self, example: Any, place: str, split: Split) -> str | None:
         labels = self.labels_of(example)

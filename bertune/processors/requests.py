@@ -36,7 +36,7 @@ def split_inputs(
         return _rows_of_table(given, _fields_by_column(names, known, ids, required)), False
     is_row_of_frame = hasattr(given, "to_dict") and any(name in known for name in getattr(given, "index", ()))
     if is_row_of_frame:
-        return [{name: _plain(value) for name, value in given.items() if name in (*known, *ids)}], True
+        return [{name: plain_cell(value) for name, value in given.items() if name in (*known, *ids)}], True
     if isinstance(given, np.ndarray) and given.ndim == 2 and given.dtype.kind in "OU":
         return (given[:, 0] if given.shape[1] == 1 else given).tolist(), False
     return given, False
@@ -68,10 +68,10 @@ def _rows_of_table(table: Any, fields: Mapping[Any, str]) -> Iterable[dict[str, 
         rows: Iterable[Any] = zip(*(table[name] for name in fields), strict=True)
     else:
         rows = ([row[name] for name in fields] for row in table)
-    return (dict(zip(fields.values(), map(_plain, row), strict=True)) for row in rows)
+    return (dict(zip(fields.values(), map(plain_cell, row), strict=True)) for row in rows)
 
 
-def _plain(cell: Any) -> Any:
+def plain_cell(cell: Any) -> Any:
     """A cell of NumPy's or of Arrow's as Python's own value."""
     if hasattr(cell, "as_py"):
         return cell.as_py()

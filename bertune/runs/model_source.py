@@ -18,9 +18,13 @@ from bertune.reports.trial_results import trial_folder
 from bertune.runs.published_heads import PublishedHead
 from bertune.runs.run_settings import ModelSettings
 from bertune.runs.saved_run import SavedRun
-from bertune.runs.tokenizer_source import TOKENIZER_FILE as TOKENIZER_FILE
-from bertune.runs.tokenizer_source import VOCAB_FILE as VOCAB_FILE
-from bertune.runs.tokenizer_source import VOCABULARY_FILES, TokenizerSource, is_tokenizer_file
+from bertune.runs.tokenizer_source import (
+    TOKENIZER_FILE,
+    VOCAB_FILE,
+    VOCABULARY_FILES,
+    TokenizerSource,
+    is_tokenizer_file,
+)
 from bertune.storage import checkpoint_files
 from bertune.storage.scratch import scratch_folder
 
@@ -78,9 +82,8 @@ class ModelSource:
         self.save_vocabulary(folder)
 
     def save_vocabulary(self, folder: Path) -> None:
-        is_published = is_tokenizer_file(self.vocab_file)
-        with storage.atomic_path(folder / (TOKENIZER_FILE if is_published else VOCAB_FILE)) as temporary:
-            temporary.write_bytes(self.vocab_file.read_bytes())
+        name = TOKENIZER_FILE if is_tokenizer_file(self.vocab_file) else VOCAB_FILE
+        storage.copy_file(self.vocab_file, folder / name)
 
 
 def find_origin(flags: ModelSettings, output_dir: Path | None = None, is_training: bool = False) -> Origin:

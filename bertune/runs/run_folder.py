@@ -77,7 +77,8 @@ def check_names(folder: Path, names: Sequence[str], inputs: Iterable[Path] = (),
             raise InputError(f"{path}: is an input, which this command would overwrite. Give another --output_dir.")
     strangers = _strangers(folder, names, sign)
     if checkpoint_files.listed_checkpoints(folder):
-        strangers = [path for path in strangers if path not in _found(folder, _OF_THE_ORIGINAL)]
+        of_the_original = _found(folder, _OF_THE_ORIGINAL)
+        strangers = [path for path in strangers if path not in of_the_original]
     if strangers:
         raise InputError(
             f"{folder}: has {listing((path.relative_to(folder) for path in strangers), 5)}, which bertune did not "

@@ -18,7 +18,6 @@ from bertune.storage.checkpoint_files import EXTRA_ASSETS
 
 # 2 lists the groups that are held out, where 1 had them drawn again.
 FORMAT_VERSION = 2
-FILE_NAME = RUN_FILE
 
 _SETTINGS_BEFORE = {x.name: None if x.before is REQUIRED else x.before for x in RunSettings.all_declared()}
 _LIBRARIES = ("tensorflow", "tokenizers", "numpy", "scikit-learn", "safetensors")
@@ -34,7 +33,7 @@ class SavedRun:
     @classmethod
     def read(cls, folder: Path) -> "SavedRun | None":
         """None unless the folder holds trained weights. A run that died before its first save binds nobody."""
-        if (content := storage.read_stored(folder / FILE_NAME, FORMAT_VERSION)) is None:
+        if (content := storage.read_stored(folder / RUN_FILE, FORMAT_VERSION)) is None:
             return None
         has_weights = any(map(checkpoint_files.listed_checkpoints, (folder, *folder.glob("export/best*"))))
         return cls(folder, content) if content.get("training") and has_weights else None
@@ -113,7 +112,7 @@ def _shown(value: Any) -> str:
     return f"[{listing(value, 8)}]" if isinstance(value, list) else str(value)
 
 
-def write_run(folder: Path, content: Mapping[str, Any], file_name: str = FILE_NAME) -> None:
+def write_run(folder: Path, content: Mapping[str, Any], file_name: str = RUN_FILE) -> None:
     versions = {"bertune": __version__, "python": platform.python_version()}
     for library in _LIBRARIES:
         try:
@@ -125,4 +124,4 @@ def write_run(folder: Path, content: Mapping[str, Any], file_name: str = FILE_NA
 
 
 def update_notes(folder: Path, notes: Mapping[str, Any]) -> None:
-    write_run(folder, {**storage.read_json_object(storage.fetch(folder / FILE_NAME)), "notes": notes})
+    write_run(folder, {**storage.read_json_object(storage.fetch(folder / RUN_FILE)), "notes": notes})

@@ -29,11 +29,8 @@ def written_names(task: ReadyTask) -> list[str]:
 
 def model_files_to_write(task: ReadyTask) -> dict[str, Path]:
     """Name -> source. The folder may have the model's own config and vocabulary already, which then stay."""
-    draft, folder, config = (
-        storage.temporary_name(scratch_folder() / "model"),
-        task.settings.output_dir,
-        task.model.config,
-    )
+    folder, config = task.settings.output_dir, task.model.config
+    draft = storage.temporary_name(scratch_folder() / "model")
     task.model.save_beside_checkpoints(draft)
 
     def is_there(source: Path) -> bool:

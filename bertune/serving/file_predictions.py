@@ -3,7 +3,7 @@
 import functools
 import json
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -48,27 +48,25 @@ def predict_files(settings: RunSettings, progress: Progress) -> None:
     if not (total := sum(1 for _ in examples())):
         source = settings.inputs.given_file(Split.TEST) or settings.inputs.data_dir
         raise InputError(f"{source}: holds no test examples. Check the path and --task_name.")
+    cut = 0
+
+    def decoded() -> Iterator[Decoded]:
+        nonlocal cut
+        for example, windows, prediction in predictor.decoded(examples()):
+            progress.advance(1)
+            cut += TRUNCATED in prediction
+            yield example, windows, prediction
+
     with storage.exclusive_use(folder):
         run_folder.claim(folder, run_folder.PREDICTIONS, settings.input_paths())
         progress.start("Predicting", "examples", total)
-        cut: list[Any] = []
-        decoded = _marked(predictor.decoded(examples(), cut), cut, progress)
-        path = write_prediction_files(member, folder, decoded, examples)
+        path = write_prediction_files(member, folder, decoded(), examples)
         progress.finish()
         storage.sync(folder)
     copy.unlink()
-    counts = f"{total:,}", path, f"{len(cut):,}", task.model.encoder.longest_record
+    counts = f"{total:,}", path, f"{cut:,}", task.model.encoder.longest_record
     _log.info("Wrote %s predictions to %s, %s of them of texts truncated to %d tokens.", *counts)
 
 
 def _examples(member: Member, path: Path) -> Iterator[Any]:
     return map(member.load_example, read_predictions(path))
-
-
-def _marked(decoded: Iterable[Decoded], cut: list[Any], progress: Progress) -> Iterator[Decoded]:
-    """`cut` grows by one as each truncated example is given."""
-    count = 0
-    for example, windows, prediction in decoded:
-        progress.advance(1)
-        yield example, windows, {**prediction, TRUNCATED: True} if len(cut) > count else prediction
-        count = len(cut)

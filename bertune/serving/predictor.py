@@ -10,7 +10,7 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from bertune import storage
-from bertune.data.features import Record
+from bertune.data.features import TRUNCATED, Record
 from bertune.errors import InputError, did_you_mean, excerpt, listing
 from bertune.processors import Window
 from bertune.processors.base import Decoded, Prediction, check_not_nan
@@ -188,7 +188,7 @@ class Predictor:
         with self._lock:
             featurized = list(self._task.tasks.featurize([row for row, _ in checked], self._task.model.encoder))
         return [
-            Prepared(SimpleNamespace(**row), own.records, {**extra, **({"truncated": True} if own.truncated else {})})
+            Prepared(SimpleNamespace(**row), own.records, {**extra, **({TRUNCATED: True} if own.truncated else {})})
             for (row, extra), own in zip(checked, featurized, strict=True)
         ]
 
@@ -197,15 +197,13 @@ class Predictor:
         pairs = zip(prepared, self._decoded(prepared, decode), strict=True)
         return [{**own.extras, **prediction} for own, (_, _, prediction) in pairs]
 
-    def decoded(self, examples: Iterable[Any], truncated: list[Any] | None = None) -> Iterator[Decoded]:
-        """For the examples of a model's only task, as a run reads them. `truncated` gets the ids of those cut."""
+    def decoded(self, examples: Iterable[Any]) -> Iterator[Decoded]:
+        """For the examples of a model's only task, as a run reads them."""
         upcoming, member = iter(examples), self._member(None)
         while chunk := list(itertools.islice(upcoming, _CHUNK_INPUTS)):
             prepared = self.tokenized([(self._task.tasks.row_of(member, example), {}) for example in chunk])
             for own, (example, windows, prediction) in zip(prepared, self._decoded(prepared), strict=True):
-                if own.extras and truncated is not None:
-                    truncated.append(example.guid)
-                yield example, windows, {"id": example.guid, **prediction}
+                yield example, windows, {"id": example.guid, **prediction, **own.extras}
 
     def _split(self, inputs: Any, task: str | None) -> tuple[Iterable[Any], bool]:
         processor = self._member(task).task

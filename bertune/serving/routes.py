@@ -18,6 +18,7 @@ from starlette.responses import HTMLResponse, Response, StreamingResponse
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
+from bertune.data.features import TRUNCATED
 from bertune.errors import InputError, RunError, excerpt, listing
 from bertune.processors.texts.explanations import MAX_PARTS
 from bertune.reports.pages import render
@@ -176,7 +177,7 @@ class _Model:
             _check_size(sum(len(x.records) for x in own), self._limits.max_windows, "windows of text")
         answers = _by_request(self._predictor.answer, prepared)
         self._monitor.batches.observe(sum(map(len, answers)))
-        self._monitor.truncated.inc(sum("truncated" in answer for own in answers for answer in own))
+        self._monitor.truncated.inc(sum(TRUNCATED in answer for own in answers for answer in own))
         return answers
 
     async def generate(self, request: Request) -> Response:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from bertune import storage
+from bertune.data.features import TRUNCATED
 from bertune.data.readers.read_options import ColumnChoice
 from bertune.errors import InputError
 from bertune.pipeline.progress import Progress
@@ -34,10 +35,8 @@ def embed_file(settings: EmbedSettings, progress: Progress) -> None:
     def examples() -> Iterator[EmbeddingExample]:
         return (example for _, example in read_texts(path, settings.reading, columns))
 
-    is_array, marks_file = (
-        settings.output_file.suffix.lower() == ".npy",
-        settings.output_file.with_suffix(".truncated.json"),
-    )
+    is_array = settings.output_file.suffix.lower() == ".npy"
+    marks_file = settings.output_file.with_suffix(".truncated.json")
     for output in (settings.output_file, marks_file) if is_array else (settings.output_file,):
         check_output(output, "output_file", [path])
     # All is read once beforehand, so that a bad row is met before the work, and the array's length is known.
@@ -59,7 +58,7 @@ def embed_file(settings: EmbedSettings, progress: Progress) -> None:
             answers = predictor.answer(predictor.prepare(x.text for x in chunk), "as_arrays" if is_array else "decode")
             for number, (example, answer) in enumerate(zip(chunk, answers, strict=True), done + 1):
                 file.write(answer["vectors"].astype("<f4").tobytes() if is_array else _line(example, number, answer))
-            truncated += [row for row, answer in enumerate(answers, done) if "truncated" in answer]
+            truncated += [row for row, answer in enumerate(answers, done) if TRUNCATED in answer]
             done += len(chunk)
             progress.advance(len(chunk))
         if done != total:

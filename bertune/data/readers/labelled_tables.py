@@ -4,7 +4,7 @@ import collections
 import itertools
 import logging
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -153,8 +153,7 @@ class LabelledTable:
             _log.warning(
                 "%s: %d rows have text in unnamed columns, which is not read: %s.", path, len(overflowing), lines
             )
-        for reason, count in self.left_out.items():
-            _log.info("%s: %d rows %s, and are left out.", path, count, reason)
+        log_left_out(path, self.left_out)
 
     def _data_rows(self, roles: Roles) -> Iterator[Row]:
         rows = below(self._table.rows(keeps_blanks=self._rules.keeps_places), self._first_data_row)
@@ -253,6 +252,12 @@ class LabelledTable:
             f"{self._table.path}:{line}: cannot tell whether this is a header or the only example of the label "
             f"{excerpt(label)}. Pass --header or --noheader."
         )
+
+
+def log_left_out(path: Path, counts: Mapping[str, int]) -> None:
+    """`counts` are by the words that follow "rows"."""
+    for reason, count in counts.items():
+        _log.info("%s: %d rows %s, and are left out.", path, count, reason)
 
 
 def _label_parts(cell: str) -> set[str]:

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from bertune import storage
-from bertune.data.features import TEXT_FEATURES, Record
+from bertune.data.features import TEXT_FEATURES, TRUNCATED, Record
 from bertune.data.readers.text_files import TextFile
 from bertune.errors import InputError
 from bertune.estimator import RunConfig, TPUEstimator, TPUEstimatorSpec
@@ -79,7 +79,7 @@ def extract_features(settings: FeaturesSettings, progress: Progress) -> None:
                 for token, own in zip(tokens, values, strict=True)
             ]
             yield json.dumps(
-                {"linex_index": number, "features": features} | ({"truncated": True} if is_truncated else {})
+                {"linex_index": number, "features": features} | ({TRUNCATED: True} if is_truncated else {})
             )
             truncated += is_truncated
             progress.advance(1)

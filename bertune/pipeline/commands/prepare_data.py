@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import logging
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
@@ -58,11 +59,12 @@ class _Cutter:
 def prepare_data(settings: PrepareDataSettings, progress: Progress) -> None:
     model = ModelSettings(settings.init_checkpoint, None, settings.vocab_file, settings.do_lower_case)
     encoder, cutters = LeftToRightEncoder(find_tokenizer(model), settings.max_seq_length), dict[str, _Cutter]()
-    pieces, is_folder = _own_pieces(settings), storage.local_path(settings.input_fn).is_dir()
+    files = matching_files(settings.input_fn)
+    pieces, is_folder = _own_pieces(files, settings), storage.local_path(settings.input_fn).is_dir()
     base = settings.base_fn or ("news2016zh_" if is_folder else "realnews_")
     names = {x: f"{base}{x}{'_wiki19_' * is_folder}{settings.fold:04}.tfrecord" for x in _SPLITS.values()}
     for name in names.values():
-        check_output(storage.mapped_path(name), "base_fn", matching_files(settings.input_fn))
+        check_output(storage.mapped_path(name), "base_fn", files)
     with contextlib.ExitStack() as stack:
 
         def cutter_of(split: str) -> _Cutter:
@@ -94,9 +96,9 @@ def prepare_data(settings: PrepareDataSettings, progress: Progress) -> None:
         warn_of_unknown_tokens(split, cutter.counts["unknown"] / max(cutter.counts["tokens"], 1))
 
 
-def _own_pieces(settings: PrepareDataSettings) -> Iterator[Piece]:
+def _own_pieces(files: list[Path], settings: PrepareDataSettings) -> Iterator[Piece]:
     reading, columns, number = ReadOptions(encoding=settings.encoding), ColumnChoice(settings.text_column), 0
-    for path in matching_files(settings.input_fn):
+    for path in files:
         for piece in read_documents(path, reading, columns, settings.document_break, _PIECE_CHARACTERS):
             if number % settings.num_folds == settings.fold:
                 yield piece

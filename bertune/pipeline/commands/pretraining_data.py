@@ -7,6 +7,7 @@ import logging
 import random
 import tempfile
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import tensorflow as tf
 
@@ -40,13 +41,14 @@ def create_pretraining_data(settings: PretrainingDataSettings, progress: Progres
     outputs = [storage.mapped_path(name.strip()) for name in settings.output_file.split(",") if name.strip()]
     if not outputs or len(set(outputs)) < len(outputs):
         raise InputError("--output_file should name one file, or several different ones with commas between.")
+    files = matching_files(settings.input_file)
     for path in outputs:
-        check_output(path, "output_file", [*matching_files(settings.input_file), settings.vocab_file])
+        check_output(path, "output_file", [*files, settings.vocab_file])
     model = ModelSettings(vocab_file=settings.vocab_file, do_lower_case=settings.do_lower_case)
     encoder = TextEncoder(find_tokenizer(model), settings.max_seq_length)
     generator = random.Random(settings.random_seed)
     masker = Masker(encoder, settings.masked_lm_prob, settings.max_predictions_per_seq, settings.do_whole_word_mask)
-    documents, ends = _read_corpus(settings, encoder), array.array("q", [0])
+    documents, ends = _read_corpus(files, settings, encoder), array.array("q", [0])
     generator.shuffle(documents)
     with tempfile.TemporaryFile(dir=scratch_folder()) as spool, contextlib.ExitStack() as stack:
         for path in outputs:
@@ -73,9 +75,8 @@ def create_pretraining_data(settings: PretrainingDataSettings, progress: Progres
     )
 
 
-def _read_corpus(settings: PretrainingDataSettings, encoder: TextEncoder) -> list[Document]:
+def _read_corpus(files: list[Path], settings: PretrainingDataSettings, encoder: TextEncoder) -> list[Document]:
     """A blank line ends a document. As in the original, the end of a file does not."""
-    files = matching_files(settings.input_file)
     lines = (line.strip() for path in files for _, line in TextFile(path, settings.encoding).lines())
     documents: list[Document] = [[]]
     tokens = unknown = 0

@@ -20,7 +20,7 @@ from bertune.reports import prediction_table
 from bertune.reports.pages import render
 from bertune.runs import run_folder
 from bertune.runs.recipe import NEEDING_DEV
-from bertune.runs.run_settings import PREDICTING_OPTIONS, RunSettings
+from bertune.runs.run_settings import AUTO_RECIPE, NO_RECIPE, PREDICTING_OPTIONS, RunSettings
 from bertune.runs.tool_settings import TuneSettings
 
 try:
@@ -85,9 +85,9 @@ def tune(settings: TuneSettings, progress: Progress) -> dict[str, Any]:
         first = asked.with_flags(
             {**_WITHOUT_PREDICTING, "output_dir": folder / "trials", "do_train": True, "do_eval": True}
         )
-        job = prepare(dataclasses.replace(first, recipe="auto"), progress, False, find_hardware(first))
+        job = prepare(dataclasses.replace(first, recipe=AUTO_RECIPE), progress, False, find_hardware(first))
         chosen = {x.name: x.value for x in job.settings.choices if x.name not in NEEDING_DEV[:2]}
-        base = first.with_flags({**chosen, "recipe": "none", "cache_dir": asked.cache_dir or folder / "records"})
+        base = first.with_flags({**chosen, "recipe": NO_RECIPE, "cache_dir": asked.cache_dir or folder / "records"})
         space = _space(chosen, job.settings.batches.gradient_accumulation_steps)
         if name := asked.inputs.options.predictions_file:
             prediction_table.check_can_write(storage.mapped_path(name), asked.input_paths())
@@ -97,11 +97,11 @@ def tune(settings: TuneSettings, progress: Progress) -> dict[str, Any]:
             # Seeded for each trial, so that a search which was killed goes on as an unbroken one does.
             seed = (job.settings.training.seed + len(_ended(study))) % 2**32
             study.sampler = optuna.samplers.TPESampler(n_startup_trials=4, seed=seed)
-            has_best = any(trial.state == TrialState.COMPLETE for trial in study.trials)
-            _try(study, study.ask(space), base, job, progress, settings.time_budget - spent if has_best else math.inf)
+            seconds = settings.time_budget - spent if _has_best(study) else math.inf
+            _try(study, study.ask(space), base, job, progress, seconds)
             _keep_best(study, folder)
             _write_page(study, folder, job.best_metric)
-        if not any(trial.state == TrialState.COMPLETE for trial in study.trials):
+        if not _has_best(study):
             raise InputError(
                 f"No trial finished; {folder / 'tune.html'} says why. Raise --time_budget or --max_trials."
             )
@@ -163,6 +163,10 @@ def _ended(study: optuna.Study) -> list[optuna.trial.FrozenTrial]:
     return [trial for trial in study.trials if trial.state.is_finished() and "seconds" in trial.user_attrs]
 
 
+def _has_best(study: optuna.Study) -> bool:
+    return any(trial.state == TrialState.COMPLETE for trial in study.trials)
+
+
 def _spent(study: optuna.Study) -> float:
     return sum(trial.user_attrs.get("seconds", 0) for trial in study.trials)
 
@@ -200,7 +204,7 @@ def _try(
 
 def _keep_best(study: optuna.Study, folder: Path) -> None:
     """Moves the best run to `best/`, and deletes the others. Doing it again after a crash finishes the work."""
-    if any(trial.state == TrialState.COMPLETE for trial in study.trials):
+    if _has_best(study):
         newest = _trial_folder(folder, study.best_params)
         if newest.exists() and (folder / "best").exists():
             (folder / "best").rename(newest.with_name(f"before-{newest.name}"))

@@ -24,6 +24,7 @@ from bertune.pipeline.progress import Progress
 from bertune.pipeline.records.splits import SplitRecords
 from bertune.processors import Split
 from bertune.runs import run_folder
+from bertune.runs.run_settings import RunSettings
 from bertune.runs.shards import ENTRIES_FOLDER, Shards
 from bertune.runs.task_setup import ReadyTask, set_up_from_plan, set_up_task
 from bertune.runs.tool_settings import RecordsSettings
@@ -61,12 +62,8 @@ def write_records(settings: RecordsSettings, progress: Progress) -> None:
         raise InputError(f"--num_jobs times --ids_per_job must be at most {ID_LIMIT:,}. Lower one of them.")
     run_on_beam = _beam_runner(settings.beam_options) if settings.use_beam else None
     task, jobs = (set_up_from_plan if settings.from_plan else set_up_task)(settings.run), []
-    for split in () if settings.from_plan else settings.run.splits():
-        plan = f"{split.title}.json"
-        padded = (
-            [f"{split.title}/[0-9]*", f"{split.title}_info/*.info"] if settings.run.batches.write_padded_records else []
-        )
-        run_folder.claim(settings.run.output_dir, [plan, *padded], settings.run.input_paths(), sign=plan)
+    if not settings.from_plan:
+        _claim_names(settings.run)
     for split in settings.run.splits():
         jobs += (_planned if settings.from_plan else _deal)(settings, task, split)
     if settings.plan_only:
@@ -83,6 +80,13 @@ def write_records(settings: RecordsSettings, progress: Progress) -> None:
         storage.fetch(settings.run.output_dir)
         for split in settings.run.splits():
             SplitRecords(split, task.tasks, task.model.encoder).sharded(settings.run.output_dir)
+
+
+def _claim_names(run: RunSettings) -> None:
+    for split in run.splits():
+        plan = f"{split.title}.json"
+        padded = [f"{split.title}/[0-9]*", f"{split.title}_info/*.info"] if run.batches.write_padded_records else []
+        run_folder.claim(run.output_dir, [plan, *padded], run.input_paths(), sign=plan)
 
 
 def _deal(settings: RecordsSettings, task: ReadyTask, split: Split) -> list[Job]:

@@ -2,14 +2,13 @@
 
 import collections
 import dataclasses
-import logging
 from collections.abc import Generator, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from bertune.data.readers.column_roles import LABEL_NAMES, PAIR_NAMES, TEXT_NAMES, Wanted
-from bertune.data.readers.labelled_tables import LabelledTable, RowRules
+from bertune.data.readers.labelled_tables import LabelledTable, RowRules, log_left_out
 from bertune.data.readers.read_options import ColumnChoice, ReadOptions
 from bertune.data.readers.rows import Cell
 from bertune.errors import InputError
@@ -25,8 +24,6 @@ _PAIR_NAMES = (
 )
 _NEGATIVE_NAMES = (("negative", "hardnegative"),)
 _SCORE_NAMES = (("score", "similarity", "isduplicate", "quality", *LABEL_NAMES[0]),)
-
-_log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -85,8 +82,7 @@ def read_pairs(path: Path, inputs: TaskInputs, takes_scores: bool) -> Generator[
                 raise InputError(f"{row.place}: has {len(negative)} negatives. Give each a row of its own.")
             example.negative = _text(negative) if _text(negative).strip() else None
         yield row.place, example
-    for reason, count in skipped.items():
-        _log.info("%s: %d rows %s, and are left out.", path, count, reason)
+    log_left_out(path, skipped)
     return table.left_out + skipped
 
 
