@@ -70,3 +70,16 @@ def by_threshold(confidences: Array, truths: Array, positives: int) -> list[dict
             }
             rows.append({"threshold": threshold, "taken": taken, **scores})
     return rows
+
+
+def heated_claims(claimed: Array, temperature: float, choices: Array | None = None) -> Array:
+    """[N] probabilities, each from its row of the [N, C] `choices`, or without those of a claim that stands alone."""
+    from scipy.special import logsumexp
+
+    def logits(shares: Array) -> Array:
+        return np.log(np.maximum(shares.astype(float), _SMALLEST)) / temperature
+
+    rows = np.stack([1 - claimed, claimed], 1) if choices is None else choices
+    # In parts, since 10,000 labels make a large matrix.
+    totals = [logsumexp(logits(part), axis=1) for part in np.array_split(rows, rows.size // 2**22 + 1) if len(part)]
+    return np.exp(logits(claimed) - np.concatenate(totals or [[]]))

@@ -45,13 +45,13 @@ def whole(tallies: Tallies, measure: Measure) -> float:
 
 
 def intervals(tallies: Tallies, measures: Mapping[str, Measure]) -> dict[str, list[float]]:
-    """The middle 95% of the bootstrap's scores."""
+    """The middle 95% of the bootstrap's scores, where it has one."""
     blocks = [
         [tallies.measure(x, weights) for x in measures.values()]
         for weights in _bootstrap_weights(tallies.size, tallies.width)
     ]
     return {
-        name: np.percentile(np.concatenate(own), [2.5, 97.5]).tolist()
+        name: np.nanpercentile(np.concatenate(own), [2.5, 97.5]).tolist()
         for name, *own in zip(measures, *blocks, strict=True)
     }
 
@@ -70,6 +70,7 @@ def difference(first: Sequence[Rows], second: Sequence[Rows], measure: Measure) 
         before, after = (np.mean([trial.measure(measure, weights) for trial in side], 0) for side in sides)
         differences.append(after - before)
     resampled = np.concatenate(differences)
+    resampled = resampled[~np.isnan(resampled)]
     gap = means[1] - means[0]
     if len(first) == len(second) == 1:
         low, high = np.percentile(resampled, [2.5, 97.5]).tolist()

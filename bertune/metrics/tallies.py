@@ -1,7 +1,7 @@
 """Metrics as functions of what each example counts, so that R resamples of N examples are one matrix product.
 
 A measure is a JSON list of a kind and its arguments. A label's tallies are `<prefix>gold:<label>`, and likewise
-`answered` and `correct`.
+`answered` and `correct`. `rank:<label>` is where the example stands among all by that label's probability.
 """
 
 import collections
@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 import numpy.typing as npt
+
+from bertune.metrics import separation
 
 Array = npt.NDArray[np.float64]
 Measure = Sequence[Any]
@@ -22,6 +24,14 @@ def label_tallies(
 ) -> dict[str, float]:
     sides = {"gold": gold, "answered": answered, "correct": correct}
     return dict(collections.Counter(f"{prefix}{side}:{label}" for side, labels in sides.items() for label in labels))
+
+
+def rank_tallies(scores: Array, labels: Sequence[str]) -> list[dict[str, float]]:
+    """From [N, C] scores. Ranks, as shares of N, put any two models on one scale, so a paired test can swap them."""
+    from scipy.stats import rankdata
+
+    shares = np.round(rankdata(scores, axis=0) / len(scores), 8)
+    return [{f"rank:{label}": share for label, share in zip(labels, row, strict=True)} for row in shares.tolist()]
 
 
 def _divided(above: Any, below: Any) -> Array:
@@ -48,8 +58,14 @@ class Tallies:
         self.size, self.width = len(rows), len(self._columns)
 
     def measure(self, measure: Measure, weights: Array) -> Array:
-        """[R]."""
+        """[R]. It is NaN for a resample that has no such score."""
         kind, *arguments = measure
+        if kind in separation.NAMES:
+            golds, ranks = (self._rows([f"{side}:{x}" for x in arguments]).toarray() for side in ("gold", "rank"))
+            by_example = np.ascontiguousarray(weights.T)
+            each = np.array([_separation(kind, x > 0, y, by_example) for x, y in zip(golds, ranks, strict=True)])
+            counts = np.isfinite(each).sum(0)
+            return np.where(counts > 0, _divided(np.nansum(each, 0), counts), np.nan)
         if kind in ("mean", "exp"):
             above, below, scale = arguments
             mean = scale * _divided(*self._totals([above, below], weights))
@@ -70,6 +86,10 @@ class Tallies:
         below = {"precision": answered, "recall": gold, "f1": (gold + answered) / 2}[kind]
         return _divided(correct.sum(0), below.sum(0))
 
+    def can_measure(self, measure: Measure) -> bool:
+        """A baseline may give answers and no ranks."""
+        return measure[0] not in separation.NAMES or any(name.startswith("rank:") for name in self._columns)
+
     def labels(self, prefix: str) -> list[str]:
         starts = (f"{prefix}gold:", f"{prefix}answered:")
         return sorted({name.partition(":")[2] for name in self._columns if name.startswith(starts)})
@@ -85,6 +105,25 @@ class Tallies:
 
     def _totals(self, names: Sequence[str], weights: Array) -> Array:
         return self._rows(names) @ weights.T
+
+
+def _separation(kind: str, truths: npt.NDArray[np.bool_], ranks: Array, weights: Array) -> Array:
+    """[R], from `weights` of [N, R]. Both curves turn only at the ranks that the class's own examples have."""
+    from scipy import sparse
+
+    levels = np.unique(-ranks[truths])
+    # From the top: the others above the first level, the others on it, the class's own on it, and so on.
+    groups = 3 * np.searchsorted(levels, -ranks) + np.isin(-ranks, levels) + truths
+    grouping = sparse.csr_array((np.ones(len(ranks)), (groups, np.arange(len(ranks)))), (3 * len(levels) + 1, len(ranks)))
+    sums = grouping @ weights
+    own, tied = sums[2::3], sums[1::3]
+    others, positives = np.cumsum(sums[:-1:3] + tied, 0), own.sum(0)
+    negatives = sums.sum(0) - positives
+    if kind == "roc_auc":
+        each = 1 - _divided(others - tied / 2, negatives)
+    else:
+        each = _divided(np.cumsum(own, 0), np.cumsum(own, 0) + others)
+    return np.where(positives * negatives > 0, _divided((own * each).sum(0), positives), np.nan)
 
 
 def _ranks(values: Array, weights: Array) -> Array:

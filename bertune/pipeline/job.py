@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from bertune.data.cache import CacheEntry
-from bertune.errors import listing
+from bertune.errors import InputError, listing
 from bertune.estimator import BestCheckpointKeeper, EvalSpec, TPUEstimator, TrainSpec, checkpoints, train_and_evaluate
 from bertune.pipeline import job_settings, job_weights
 from bertune.pipeline.early_compiling import compiling_early
@@ -136,6 +136,8 @@ def train(job: Job) -> Evaluation | None:
     def score_fn(outputs: Iterator[Any]) -> dict[str, Any]:
         nonlocal latest
         latest = _scored(job, outputs)
+        if metric not in latest.results:
+            raise InputError(f"These dev rows give no {metric}. Choose another `best_metric`.")
         job.progress.evaluated(latest.results[metric])
         # Per-label scores would swamp the history and the summaries.
         return headline(latest.results)

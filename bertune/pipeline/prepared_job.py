@@ -163,7 +163,8 @@ def _epoch(tasks: TaskSet, entry: CacheEntry) -> AnyRecords:
 
 
 def best_metric(settings: RunSettings, tasks: TaskSet) -> str:
-    names = [*tasks.metric_names(), *LOSS_NAMES]
+    separation = [member.key(name) for member in tasks.members for name in member.task.answer.separation_metrics]
+    names = [*tasks.metric_names(), *separation, *LOSS_NAMES]
     wanted = settings.evaluation.best_metric or names[0]
     for name in (wanted, f"eval_{wanted}", wanted.replace(".", ".eval_")):
         if name in names:

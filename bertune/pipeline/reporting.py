@@ -161,7 +161,8 @@ def _task_report(
         review.measures["eval_loss"] = ["mean", "loss", "loss_weight", 1]
         for case, (loss, weight) in zip(review.cases, task.losses, strict=True):
             case.tallies |= {"loss": loss, "loss_weight": weight}
-    names = [metric for metric in (*task.member.task.metric_names(), "eval_loss") if metric in task.results]
+    offered = (*task.member.task.metric_names(), *task.member.task.answer.separation_metrics, "eval_loss")
+    names = [metric for metric in dict.fromkeys(offered) if metric in task.results]
     tallies = Tallies([case.tallies for case in review.cases])
     measures = analysis.sound_measures(review, tallies, task.results, names)
     lower = [metric for metric in measures if not task.member.task.is_higher_better(metric)]

@@ -63,7 +63,8 @@ class Contest:
         self, baseline: Baseline, measures: Mapping[str, Measure], interval: Sequence[float] | None
     ) -> dict[str, Any]:
         metric, tallies = next(iter(measures)), Tallies(baseline.tallies)
-        scores = {name: resampling.whole(tallies, measure) for name, measure in measures.items()}
+        offered = {name: measure for name, measure in measures.items() if tallies.can_measure(measure)}
+        scores = {name: resampling.whole(tallies, measure) for name, measure in offered.items()}
         score, sign = resampling.whole(Tallies(self.tallies), measures[metric]), -1 if metric in self.lower else 1
         outcome = {"name": baseline.name, "about": baseline.about, "scores": scores, "metric": metric, "model": score}
         outcome |= {"verdict": BETTER if sign * score > sign * scores[metric] else WORSE}

@@ -16,6 +16,7 @@ BACKGROUND = "None_tag"
 TAGS_OF_NOTHING = frozenset((OUTSIDE, BACKGROUND))
 
 _SMALLEST = 1e-30
+_SEPARATION_METRICS = ("eval_roc_auc", "eval_average_precision")
 _TEXT_AND_PAIR: Mapping[str, str] = {"text": "text_a", "text_pair": "text_b"}
 
 # A line of predictions.jsonl: JSON values by name.
@@ -40,6 +41,7 @@ class Answer:
         is_vector: It needs no head, so a model that was trained for anything gives it.
         explained_fields: The input fields whose words can be weighed, each with its name in an example.
         label_layers: By what each answers. A later run keeps the rows of the labels that it shares with this one.
+        separation_metrics: ROC-AUC and average precision, which rows of one class alone do not give.
         refused_settings: Those that a task with this answer has no use for.
         transformers_kind: Transformers' kind of model for it, if there is one.
     """
@@ -51,6 +53,7 @@ class Answer:
     has_several_labels: ClassVar[bool] = False
     explained_fields: ClassVar[Mapping[str, str]] = {}
     label_layers: ClassVar[Mapping[str, LabelLayer]] = {}
+    separation_metrics: ClassVar[tuple[str, ...]] = ()
     refused_settings: ClassVar[tuple[str, ...]] = ("truncation", "pooled_windows")
     transformers_kind: ClassVar[str | None] = None
 
@@ -80,6 +83,7 @@ class OneLabel(OfWholeText):
     head = "classification"
     explained_fields = _TEXT_AND_PAIR
     label_layers: ClassVar = {"one label": LabelLayer("", "labels")}
+    separation_metrics: ClassVar[tuple[str, ...]] = _SEPARATION_METRICS
     transformers_kind: ClassVar[str | None] = "SequenceClassification"
 
     def claims(self, described: Mapping[str, Any]) -> str:
@@ -107,6 +111,7 @@ class SeveralLabels(OfWholeText):
     has_several_labels = True
     explained_fields = _TEXT_AND_PAIR
     label_layers: ClassVar = {"several labels": LabelLayer("", "labels")}
+    separation_metrics = _SEPARATION_METRICS
 
     def claims(self, described: Mapping[str, Any]) -> str:
         return "possible labels"
@@ -188,6 +193,7 @@ class IntentAndTags(OneLabel):
         "one label": LabelLayer("intent/", "labels"),
         "a word's tag": LabelLayer("slots/", "tags"),
     }
+    separation_metrics = ("eval_intent_roc_auc", "eval_intent_average_precision")
     refused_settings = Answer.refused_settings
     transformers_kind = None
 

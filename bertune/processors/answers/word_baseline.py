@@ -106,8 +106,17 @@ def _one_label(train: _Rows, dev: _Rows) -> list[dict[str, float]]:
     from sklearn.svm import LinearSVC
 
     model = LinearSVC(random_state=0).fit(train.features, [sample.labels[0] for sample in train.samples])
-    answers = model.predict(dev.features).tolist()
-    return [text_reviews.set_tallies(x.labels, [answer]) for x, answer in zip(dev.samples, answers, strict=True)]
+    margins, labels = model.decision_function(dev.features), model.classes_.tolist()
+    margins = margins if margins.ndim == 2 else np.stack([-margins, margins], 1)
+    return _tallies(dev, [[labels[place]] for place in margins.argmax(1)], margins, labels)
+
+
+def _tallies(
+    dev: _Rows, answers: Sequence[Sequence[str]], margins: npt.NDArray[Any], labels: Sequence[str]
+) -> list[dict[str, float]]:
+    tallies = [text_reviews.set_tallies(x.labels, answer) for x, answer in zip(dev.samples, answers, strict=True)]
+    text_reviews.add_ranks(tallies, margins, labels)
+    return tallies
 
 
 def _several_labels(member: Member, train: _Rows, dev: _Rows, could_choose: bool) -> tuple[list[dict[str, float]], str]:
@@ -140,7 +149,7 @@ def _several_labels(member: Member, train: _Rows, dev: _Rows, could_choose: bool
         cutoffs = rule.best_cutoffs(gold(tuning), margins(rest, tuning))
         remark = ", with its threshold tuned on a fifth of them"
     answers = marks.inverse_transform(rule.chosen(of_dev, cutoffs))
-    return [text_reviews.set_tallies(x.labels, y) for x, y in zip(dev.samples, answers, strict=True)], remark
+    return _tallies(dev, answers, of_dev, marks.classes_.tolist()), remark
 
 
 class _Rule(NamedTuple):

@@ -9,6 +9,7 @@ from typing import Any
 from bertune.data.readers.tagged_text import TaggedExample
 from bertune.metrics.answers import answer_scores, is_unspaced
 from bertune.metrics.classification import example_scores
+from bertune.metrics import separation
 from bertune.metrics.entities import OUTSIDE, Entity, find_entities
 from bertune.metrics.tallies import Measure, label_tallies
 from bertune.processors.task import Prediction
@@ -131,6 +132,7 @@ def joined(slots: Review, intents: Review) -> Review:
         "eval_slot_f1": slots.measures["eval_f1"],
         "eval_intent_accuracy": intents.measures["eval_accuracy"],
         "eval_frame_accuracy": ["mean", "frame", "count", 1],
+        **{f"eval_intent_{x[0]}": x for x in intents.measures.values() if x[0] in separation.NAMES},
     }
     groups = [slots.groups[0]._replace(title="Slots"), intents.groups[0]._replace(title="Intents")]
     return dataclasses.replace(

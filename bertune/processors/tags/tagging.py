@@ -342,6 +342,9 @@ class JointProcessor(TaggingProcessor):
         intents = [str(example.label) for example in examples]
         answers = [prediction["label"] for prediction in predictions]
         by_intent = metrics.label_scores([[intent] for intent in intents], [[answer] for answer in answers])
+        scores |= text_reviews.separation_results(
+            [[intent] for intent in intents], predictions, self._intents.names, prefix="eval_intent_"
+        )
         frames = [(x.label, x.tags) for x in examples], [(x["label"], x["tags"]) for x in predictions]
         return scores | {
             **{f"eval_intent_{name}": value for name, value in by_intent.items()},

@@ -99,7 +99,9 @@ class ClassificationProcessor(Task):
         targets = [self.target(example.label) for example in examples]
         answers = [self.target(prediction["label"]) for prediction in predictions]
         functions = {"eval_accuracy": metrics.accuracy, **self.metric_functions}
-        return {name: function(targets, answers) for name, function in functions.items()}
+        names = self.label_set.names
+        separation = text_reviews.separation_results([[names[target]] for target in targets], predictions, names)
+        return separation | {name: function(targets, answers) for name, function in functions.items()}
 
     def report_review(self, examples: Sequence[InputExample], predictions: Sequence[Prediction]) -> Review:
         return text_reviews.one_label(self.report_samples(examples), predictions, self.label_set.names)

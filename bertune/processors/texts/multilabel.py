@@ -162,7 +162,7 @@ class MultiLabelProcessor(TaskWithReader):
     def score(self, examples: Sequence[InputExample], predictions: Sequence[Prediction]) -> dict[str, float]:
         probabilities = probability_matrix(predictions)
         targets, thresholds = [example.label for example in examples], self._thresholds
-        extras: dict[str, float] = {}
+        extras = text_reviews.separation_results(targets, predictions, self._labels.names, has_one_label=False)
         if self._tunes or self._was_tuned:
             untuned = self._names(self._choose(probabilities, DEFAULT_THRESHOLD))
             extras["eval_untuned_micro_f1"] = metrics.label_scores(targets, untuned)["micro_f1"]

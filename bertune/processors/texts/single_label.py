@@ -13,6 +13,7 @@ from bertune.processors.labels import LabelSet
 from bertune.processors.learned_labels import UNSEEN_REMEDY
 from bertune.processors.task import Head, Prediction
 from bertune.processors.task_with_reader import TaskWithReader
+from bertune.processors.texts import text_reviews
 from bertune.processors.texts.classification import ClassificationProcessor
 
 
@@ -73,4 +74,5 @@ class SingleLabelProcessor(TaskWithReader, ClassificationProcessor):
             "accuracy": metrics.accuracy(targets, answers),
             "mcc": metrics.matthews_correlation(targets, answers),
         }
-        return {f"eval_{name}": value for name, value in scores.items()}
+        separation = text_reviews.separation_results([[x] for x in targets], predictions, self.label_set.names)
+        return {f"eval_{name}": value for name, value in scores.items()} | separation

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from bertune.metrics.tallies import Measure, label_tallies
+from bertune.metrics import separation
+from bertune.metrics.tallies import Measure, label_tallies, rank_tallies
 from bertune.processors.task import Prediction
 from bertune.reports.probabilities import probability_matrix
 from bertune.reports.review import Case, Decisions, Fault, LabelGroup, Pair, Review, Sample
@@ -20,6 +21,8 @@ _NO_LABEL: Sequence[str | None] = (None,)
 _SEVERAL_LABELS_NOTE = (
     "A missed label counts once for each extra one in its place, so a row may sum to more than “In dev”."
 )
+# Past this many labels, a rank for each would swell the file of examples, and the time that resampling takes.
+_MOST_RANKED_LABELS = 20
 _LABEL_MEASURES: dict[str, Measure] = {
     "eval_accuracy": ["mean", "right", "count", 1],
     "eval_micro_f1": ["f1", ""],
@@ -29,6 +32,38 @@ _LABEL_MEASURES: dict[str, Measure] = {
 
 def set_tallies(gold: Collection[str], answer: Collection[str]) -> dict[str, float]:
     return {"count": 1, "right": int(set(gold) == set(answer)), **label_tallies(gold, answer, set(gold) & set(answer))}
+
+
+def separation_results(
+    targets: Sequence[Collection[str]],
+    predictions: Sequence[Prediction],
+    labels: Sequence[str],
+    has_one_label: bool = True,
+    prefix: str = "eval_",
+) -> dict[str, float]:
+    """ROC-AUC and average precision. A user's subclass may answer with other probabilities, or none, and gets none."""
+    if list(predictions[0].get("probabilities", ())) != list(labels):
+        return {}
+    scores = separation.separation_scores(targets, probability_matrix(predictions), labels, has_one_label)
+    return {prefix + name: value for name, value in scores.items()}
+
+
+def add_ranks(rows: Sequence[dict[str, float]], scores: Any, labels: Sequence[str]) -> bool:
+    """To each example's tallies, from [N, C] scores, unless the labels are too many."""
+    if len(labels) > _MOST_RANKED_LABELS or scores.shape[1] != len(labels):
+        return False
+    for row, ranks in zip(rows, rank_tallies(scores, labels), strict=True):
+        row.update(ranks)
+    return True
+
+
+def _ranked(cases: Sequence[Case], scores: Any, labels: Sequence[str], has_one_label: bool) -> dict[str, Measure]:
+    """Gives the cases their ranks, and returns the measures that read them."""
+    if not add_ranks([case.tallies for case in cases], scores, labels):
+        return {}
+    truths = separation.marks([case.sample.labels for case in cases], labels)
+    averaged = [labels[place] for place in separation.averaged_places(truths, has_one_label)]
+    return {f"eval_{kind}": [kind, *averaged] for kind in separation.NAMES if averaged}
 
 
 def one_label(shown: Shown, predictions: Sequence[Prediction], labels: Sequence[str]) -> Review:
@@ -48,7 +83,8 @@ def one_label(shown: Shown, predictions: Sequence[Prediction], labels: Sequence[
         decisions = Decisions(f"the label is {labels[1]}", choices[:, 1], gold_ids == 1, int((gold_ids == 1).sum()))
     return Review(
         cases,
-        {**_LABEL_MEASURES, "eval_mcc": ["mcc", ""], "eval_f1": ["f1", "", *labels[1:2]]},
+        {**_LABEL_MEASURES, "eval_mcc": ["mcc", ""], "eval_f1": ["f1", "", *labels[1:2]]}
+        | _ranked(cases, choices, labels, has_one_label=True),
         f"always answering the commonest dev label, {commonest}",
         groups=[LabelGroup("Labels", "", collections.Counter(zip(golds, (x.answer for x in cases), strict=True)))],
         choices=(choices, gold_ids),
@@ -78,7 +114,7 @@ def several_labels(shown: Shown, probabilities: Any, answers: Sequence[list[str]
             case.severity = _distance(case.faults[0])
     return Review(
         cases,
-        dict(_LABEL_MEASURES),
+        _LABEL_MEASURES | _ranked(cases, probabilities, labels, has_one_label=False),
         f"always answering the commonest dev label, {''.join(commonest) or 'none'}",
         groups=[LabelGroup("Labels", "", confusions, _SEVERAL_LABELS_NOTE)],
         decisions=Decisions("a label applies", probabilities.ravel(), truths.ravel(), counts.total()),
