@@ -14,7 +14,7 @@ OF_FOLDERS = ("output_dir", "cache_dir")
 
 # The estimator writes the files, and has no use for these.
 _OF_FILES = {"more_train_files", "labels_file", "predictions_file", "label_separator", "skip_labels", "dev_fold"}
-_OF_FILES |= {"records_dir", "write_padded_records", "job_role", "footer"}
+_OF_FILES |= {"records_dir", "write_padded_records", "job_role", "footer", "probability_columns"}
 
 
 def defaults_for(task_names: Sequence[str]) -> dict[str, Any]:

@@ -39,6 +39,7 @@ _CHANGING_NO_RESULT = {
     "do_predict",
     "predict_from_file",
     "predictions_file",
+    "probability_columns",
     "recipe",
 }
 

@@ -36,7 +36,8 @@ FORMAT_VERSION = 1
 _EVALUATIONS = 4
 _OUTCOMES = {"COMPLETE": "finished", "PRUNED": "stopped, as it fell behind", "FAIL": "gave no score"}
 # Only the best run predicts.
-_WITHOUT_PREDICTING = {"do_predict": False, "calibrate": False} | dict.fromkeys(("min_precision", *PREDICTING_OPTIONS))
+_WITHOUT_PREDICTING: dict[str, Any] = dict.fromkeys(("do_predict", "calibrate", "pooled_precision"), False)
+_WITHOUT_PREDICTING |= dict.fromkeys(("min_precision", *PREDICTING_OPTIONS))
 
 _log = logging.getLogger(__name__)
 

@@ -114,7 +114,9 @@ def _separation(kind: str, truths: npt.NDArray[np.bool_], ranks: Array, weights:
     levels = np.unique(-ranks[truths])
     # From the top: the others above the first level, the others on it, the class's own on it, and so on.
     groups = 3 * np.searchsorted(levels, -ranks) + np.isin(-ranks, levels) + truths
-    grouping = sparse.csr_array((np.ones(len(ranks)), (groups, np.arange(len(ranks)))), (3 * len(levels) + 1, len(ranks)))
+    grouping = sparse.csr_array(
+        (np.ones(len(ranks)), (groups, np.arange(len(ranks)))), (3 * len(levels) + 1, len(ranks))
+    )
     sums = grouping @ weights
     own, tied = sums[2::3], sums[1::3]
     others, positives = np.cumsum(sums[:-1:3] + tied, 0), own.sum(0)

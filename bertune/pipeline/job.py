@@ -16,6 +16,7 @@ from bertune.estimator import BestCheckpointKeeper, EvalSpec, TPUEstimator, Trai
 from bertune.pipeline import job_settings, job_weights
 from bertune.pipeline.early_compiling import compiling_early
 from bertune.pipeline.evidence.answering import Answerer
+from bertune.pipeline.evidence.dev_rows import check_dev_rows
 from bertune.pipeline.feeding import batch_size, create_scorer, input_fn_builder
 from bertune.pipeline.hardware import Hardware, check_shares
 from bertune.pipeline.model_fn import Start, model_fn_builder
@@ -71,6 +72,7 @@ def prepare(
         lessons = records.cached_examples("distill", tasks.rows_to_teach(), settings, cache, progress)
 
     job = planned_job(run, hardware, progress, data, lessons, clock)
+    check_dev_rows(job)
     recipe_facts.tell(job.settings.choices)
     record.write(job)
     return job

@@ -101,6 +101,10 @@ class Job(ResolvedRun):
         run = SavedRun.read(self.settings.output_dir) if self.settings.do_train else origin.own_run or origin.parent_run
         return seen_texts(run) if run else SeenTexts()
 
+    @property
+    def replaces_calibration(self) -> bool:
+        return self.settings.do_train or self.model.origin.own_run is None
+
     def calibration(self, member: Member, weights: Path | None = None) -> Calibration | None:
         """An evaluation in this command has just fitted one."""
         if self.settings.do_eval:

@@ -72,7 +72,7 @@ def write_reports(answerer: Answerer, evaluation: Evaluation, has_tuned: bool) -
                 _log.warning("%s%s %s", f"{name}: " if job.tasks.is_mixture else "", finding.text, finding.remedy)
         found = [x._replace(text=spelled_as_flags(x.text), remedy=spelled_as_flags(x.remedy)) for x in found]
         report |= {"diagnosis": [x._asdict() for x in found], "warnings": [finding.text for finding in found]}
-        is_calibrated = calibrating.can_calibrate(task.member) and _calibrate(job, task, report, trained)
+        is_calibrated = calibrating.can_calibrate(task.member) and _calibrate(job, task, review, report, trained)
         errors.write_errors(own / errors.FILE_NAME, errors.worst_first(review.cases), review.severity)
         write_report(own, report, error_rows=errors.page_rows(review), is_calibrated=is_calibrated)
         reports[name] = report
@@ -123,19 +123,26 @@ def _baselines(answerer: Answerer, task: Scored, review: Review, splits: _Splits
     return found
 
 
-def _calibrate(job: Job, task: Scored, report: dict[str, Any], trained: npt.NDArray[Any]) -> bool:
-    """Saves a calibration, if there can be one. A model is too sure of its training rows, so those have no part."""
+def _calibrate(job: Job, task: Scored, review: Review, report: dict[str, Any], trained: npt.NDArray[Any]) -> bool:
+    """Saves a calibration, if there can be one. A model is too sure of its training rows, so those have no part.
+
+    Nor have blank texts, which are never answered under a precision.
+    """
     processor, folder = task.member.task, task.member.folder_in(job.results_folder)
-    replaces = job.settings.do_train or job.model.origin.own_run is None
+    replaces = job.replaces_calibration
     is_new = ~np.isin([example_keys(processor, example)[0] for example in task.examples], trained)
-    if report["calibration"] is None or job.is_training_set or not is_new.any():
+    if len(review.cases) == len(is_new):
+        is_new &= [all(map(str.strip, case.sample.texts)) for case in review.cases]
+    found = report["calibration"] if is_new.any() and not job.is_training_set else None
+    if found and not is_new.all():
+        examples, predictions = (list(itertools.compress(own, is_new)) for own in (task.examples, task.predictions))
+        found = analysis.of_probabilities(processor.report_review(examples, predictions))["calibration"]
+    if found is None:
         if replaces:
             storage.remove(folder / calibrating.FILE_NAME)
         return False
-    if not is_new.all():
-        examples, predictions = (list(itertools.compress(own, is_new)) for own in (task.examples, task.predictions))
-        report["calibration"] = analysis.of_probabilities(processor.report_review(examples, predictions))["calibration"]
-    calibrating.write_calibration(folder, report["calibration"], task.results["global_step"], replaces)
+    report["calibration"] = found
+    calibrating.write_calibration(folder, found, task.results["global_step"], replaces)
     return True
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bertune.metrics import calibration, resampling
+from bertune.metrics import calibration, class_precision, resampling
 from bertune.metrics.classification import precision_recall_f1
 from bertune.metrics.tallies import Measure, Tallies
 from bertune.reports import errors
@@ -132,12 +132,26 @@ def of_probabilities(review: Review) -> dict[str, Any]:
     meaning = "the answer is right" if review.choices else decisions.meaning
     return {
         "calibration": {"meaning": meaning, "temperature": temperature, "before": before, "after": after}
-        | {"cutoffs": calibration.cutoffs(*claims[1])},
+        | _cutoffs(review, temperature, calibration.cutoffs(*claims[1])),
         "thresholds": {
             "meaning": decisions.meaning,
             "rows": calibration.by_threshold(all_said, all_truths, decisions.positives),
         },
     }
+
+
+def _cutoffs(review: Review, temperature: float, pooled: list[list[float]]) -> dict[str, Any]:
+    """Those of all answers together, and of each class that has answers. A user's review may name no classes."""
+    if review.claims is None:
+        return {"cutoffs": pooled, "classes": None}
+    said = np.array([claim.probability for claim in review.claims], float)
+    truths = np.array([claim.is_right for claim in review.claims], bool)
+    confidences = calibration.heated_claims(said, temperature, review.choices[0] if review.choices else None)
+    if review.choices:
+        # Under a threshold, the answer is not always the likeliest label.
+        pooled = calibration.cutoffs(confidences, truths)
+    found = class_precision.by_class([claim.label for claim in review.claims], confidences, truths, pooled)
+    return {"cutoffs": pooled, "classes": {label: own._asdict() for label, own in found.items()}}
 
 
 def _by_length(cases: Sequence[Case], measure: Measure) -> list[dict[str, Any]]:

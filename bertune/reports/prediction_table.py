@@ -19,19 +19,29 @@ Rows = Iterable[Sequence[str | float]]
 # The `note` of an answer that rests on nothing.
 BLANK_TEXT, UNKNOWN_TEXT = "blank text", "text unknown to the model"
 
+# A sheet has 16,384 columns, and the user's own need room too.
+MOST_PROBABILITY_COLUMNS = 10_000
+
 _XLSX_ROWS, _XLSX_CELL_CHARACTERS = 2**20, 32_767
 
 _log = logging.getLogger(__name__)
 
 
-def answer_columns(prediction: Mapping[str, Any]) -> dict[str, str | float]:
+def answer_columns(prediction: Mapping[str, Any], has_every_probability: bool = False) -> dict[str, str | float]:
     columns: dict[str, str | float] = {}
     if "label" in prediction:
         label, by_label = prediction["label"], prediction["probabilities"]
-        columns |= {"predicted_label": label or "", "probability": by_label.get(label, max(by_label.values()))}
+        columns["predicted_label"] = label or ""
+        if "likeliest_label" in prediction:
+            label = columns["likeliest_label"] = prediction["likeliest_label"]
+        columns["probability"] = by_label.get(label, max(by_label.values()))
     if "labels" in prediction:
         shares = [f"{prediction['probabilities'][label]:.4f}" for label in prediction["labels"]]
         columns |= {"predicted_labels": "; ".join(prediction["labels"]), "probabilities": "; ".join(shares)}
+        if "likeliest_labels" in prediction:
+            columns["likeliest_labels"] = "; ".join(prediction["likeliest_labels"])
+    if has_every_probability:
+        columns |= {f"probability_{label}": share for label, share in prediction["probabilities"].items()}
     if "value" in prediction:
         columns["predicted_value"] = prediction["value"]
     if "entities" in prediction:

@@ -90,6 +90,14 @@ class Decisions(NamedTuple):
     positives: int
 
 
+class Claim(NamedTuple):
+    """A label that the model gave, to a text or to an entity."""
+
+    label: str
+    probability: float
+    is_right: bool
+
+
 class LabelGroup(NamedTuple):
     """Labels whose tallies begin with `prefix`. `confusions` counts (gold, answer), where None is no label.
 
@@ -107,7 +115,8 @@ class Review:
     """`choices` are a classifier's [N, C] probabilities and [N] gold ids. `points` are a regression's (gold, value).
 
     `baseline` says what gave the cases' own, and follows `baseline_name` and "is". `has_untuned` says that a
-    pre-trained model can do the task as it is, and so is a baseline too.
+    pre-trained model can do the task as it is, and so is a baseline too. With `choices`, there is one of `claims` for
+    each case.
     """
 
     cases: list[Case]
@@ -123,3 +132,4 @@ class Review:
     shows_gains: bool = False
     baseline_name: str = "the baseline"
     has_untuned: bool = False
+    claims: Sequence[Claim] | None = None

@@ -41,8 +41,13 @@ def create_mixture(settings: RunSettings, saved_notes: Mapping[str, Any] | None)
 
 
 def _worth_sharing(processor: Task, taken: set[str], has_teacher: bool) -> set[str]:
-    """Pairs are swapped only where that is known to be sound, unless a task's own entry asks for it."""
+    """Pairs are swapped only where that is known to be sound, unless a task's own entry asks for it.
+
+    So too with a threshold between two labels, since a shared one is meant for the tasks that always have one.
+    """
     unswapped = set() if getattr(processor, "is_symmetric", None) else {"double_unordered"}
+    if processor.answer.is_of_whole_text and not processor.answer.has_several_labels:
+        taken = taken - {"threshold", "tune_threshold"}
     return taken - unswapped - (set() if has_teacher else {"teachers", "teacher_annealing", "distill_weight"})
 
 

@@ -5,7 +5,9 @@ from typing import Any
 
 from bertune.errors import InputError, listing
 from bertune.processors import TextEncoder
+from bertune.processors.multitask.members import Member
 from bertune.processors.multitask.task_set import TaskSet
+from bertune.reports.prediction_table import MOST_PROBABILITY_COLUMNS
 from bertune.runs.calibrating import check_can_calibrate
 from bertune.runs.model_source import ModelSource
 from bertune.runs.run_settings import RunSettings
@@ -75,10 +77,22 @@ def _refuse_misplaced_layers(settings: RunSettings, model: ModelSource) -> None:
         raise InputError("`lora_rank` adapts a pre-trained model. Pass `init_checkpoint`.")
 
 
+def _check_probability_columns(member: Member) -> None:
+    if not member.inputs.options.predictions_file:
+        raise InputError("`probability_columns` are those of `predictions_file`. Add that, or leave them out.")
+    if not 0 < len(member.describe().get("labels", ())) <= MOST_PROBABILITY_COLUMNS:
+        raise InputError(
+            f"`probability_columns` is for a task that gives a text its labels, of up to {MOST_PROBABILITY_COLUMNS:,}. "
+            "Leave it out."
+        )
+
+
 def refuse_unfit_heads(settings: RunSettings, tasks: TaskSet, model: ModelSource) -> None:
     """What can be told only of tasks that know their labels."""
     for member in tasks.members:
         check_can_calibrate(member, settings.confidence)
+        if member.inputs.options.probability_columns:
+            _check_probability_columns(member)
     starts_linearly = settings.do_train and settings.training.head_init == "linear" and not model.origin.own_run
     if starts_linearly and (model.origin.pretrained is None or tasks.create_head().linear_layer() is None):
         raise InputError(

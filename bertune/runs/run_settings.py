@@ -22,7 +22,7 @@ from bertune.settings import MAX_SEED, REQUIRED, Setting, Settings, as_json, set
 AUTO_PRECISION = "auto"
 AUTO_RECIPE, NO_RECIPE = "auto", "none"
 MAX_BATCH_SIZE = 2**16
-PREDICTING_OPTIONS = ("select_passages", "stack_vectors", "predictions_file")
+PREDICTING_OPTIONS = ("select_passages", "stack_vectors", "predictions_file", "probability_columns")
 _MAX_STEPS = 10**9
 
 
@@ -173,8 +173,13 @@ class ConfidenceSettings(Settings):
 
     calibrate: bool = setting(False, "Correct the probabilities by the temperature that was fitted on dev.")
     min_precision: float | None = setting(
-        None, "Calibrate, and give no label below the confidence that has this precision on dev.", 0, 1
+        None, "Calibrate, and give a label only where its class has this precision on new rows.", 0, 1
     )
+    pooled_precision: bool = setting(False, "Hold min_precision over all answers together, as measured on dev.")
+
+    def check(self) -> None:
+        if self.pooled_precision and self.min_precision is None:
+            raise InputError("`pooled_precision` says how `min_precision` is held. Add that, or leave it out.")
 
     @property
     def is_asked(self) -> bool:

@@ -79,6 +79,7 @@ class Predictor:
         backbone: str | None = None,
         calibrate: bool = False,
         min_precision: float | None = None,
+        pooled_precision: bool = False,
     ) -> "Predictor":
         """Opens a trained model.
 
@@ -88,12 +89,14 @@ class Predictor:
             batch_size: The most records that the model reads at a time.
             backbone: Your own family of models, as `my_module:MyBackbone`.
             calibrate: Correct the probabilities by the temperature that `--do_eval` fitted.
-            min_precision: Calibrate, and give no label below the confidence that had this precision on dev.
+            min_precision: Calibrate, and give a label only where its class has this precision on new rows.
+            pooled_precision: Hold `min_precision` over all answers together, as measured on dev.
         """
         if not is_onnx_export(os.fspath(run_or_export)):
             native_logs.start_tensorflow_as_guest()
         model = ModelSettings(os.fspath(run_or_export), backbone=backbone)
-        return cls(open_model(model, task_name, {"calibrate": calibrate, "min_precision": min_precision}), batch_size)
+        confidence = {"calibrate": calibrate, "min_precision": min_precision, "pooled_precision": pooled_precision}
+        return cls(open_model(model, task_name, confidence), batch_size)
 
     @property
     def name(self) -> str:

@@ -146,7 +146,9 @@ def test_entities_and_intents_below_a_precision_are_held_back(bertune, job, tmp_
 
     lowest, second, *_ = sorted(share for answer in plain for share in confidences(answer))
     path = job["output_dir"] / "calibration.json"
-    support.write_json(path, support.read_json(path) | {"temperature": 1, "cutoffs": [[(lowest + second) / 2, 1, 0.5]]})
+    stored = support.read_json(path)
+    cutoffs = {label: [[(lowest + second) / 2, 1, 0.5]] for label in stored["class_cutoffs"]}
+    support.write_json(path, stored | {"temperature": 1, "class_cutoffs": cutoffs})
     held = Predictor.load(job["output_dir"], min_precision=0.9).predict(texts)
     for before, after in zip(plain, held, strict=True):
         assert after["abstained"] == (lowest in confidences(before))

@@ -49,7 +49,8 @@ def test_a_report_of_150_odd_labels_and_the_page_keep_them_as_text(bertune, job,
     accuracy = support.read_json(job["output_dir"] / "eval_results.json")["eval_accuracy"]
     expect(page.locator("[data-metric=eval_accuracy] strong")).to_have_text(f"{accuracy:.3f}")
     expect(page.locator(".warning", has_text="150 of the 150 dev examples are in the training set")).to_be_visible()
-    assert page.locator("svg").count() == 4
+    assert page.locator("svg").count() - page.locator("#coverage-curves svg").count() == 4
+    assert page.locator("#coverage-curves svg").count() > 0
 
     assert sorted(page.locator(".matrix tbody th").all_text_contents()) == sorted(labels)
     last = page.locator(".matrix tbody tr").last

@@ -136,6 +136,7 @@ def test_predictions_are_calibrated_and_held_back_as_dev_says(bertune, sound, tr
 
     _, precision, share = stored["cutoffs"][len(stored["cutoffs"]) // 2]
     flags = {"predict_from_file": sound.with_name("dev.tsv"), "predictions_file": tmp_path / "answers.csv"}
+    flags["pooled_precision"] = True
     bertune("--do_predict", output_dir=run, min_precision=precision, **flags)
     answers = support.read_json_lines(run / "predictions.jsonl")
     given = [x["label"] == label for x, (_, label) in zip(answers, dev, strict=True) if not x["abstained"]]
@@ -145,7 +146,7 @@ def test_predictions_are_calibrated_and_held_back_as_dev_says(bertune, sound, tr
     assert unsure == [x["label"] is None for x in answers]
 
     bertune(command="export", output_dir=run, export_dir=tmp_path / "hf", format="hf")
-    with servers.running(Predictor.load(tmp_path / "hf", min_precision=precision)) as port:
+    with servers.running(Predictor.load(tmp_path / "hf", min_precision=precision, pooled_precision=True)) as port:
         served = servers.post(port, "/predict", {"inputs": texts})[1]["predictions"]
     assert [x["label"] for x in served] == [x["label"] for x in answers]
 
@@ -162,12 +163,15 @@ def test_several_labels_are_given_at_a_precision_and_phrases_are_refused(bertune
     assert "which phrase does not give" in bertune("--do_train", "--do_eval", "--do_predict", **job, status=2)
     job |= {"task_name": "multilabel", "data_dir": write_task("multilabel", tmp_path / "task"), "num_train_steps": 60}
     (dev,) = job["data_dir"].glob("dev.*")
-    bertune("--do_train", "--do_eval", "--do_predict", **job, predict_from_file=dev)
+    # So few dev rows promise no class that much.
+    bertune("--do_train", "--do_eval", "--do_predict", "--pooled_precision", **job, predict_from_file=dev)
     answers, (_, *cases) = (
         support.read_json_lines(job["output_dir"] / f"{x}.jsonl") for x in ("predictions", "eval_examples")
     )
     given = [label in case["gold"].split(", ") for x, case in zip(answers, cases, strict=True) for label in x["labels"]]
     assert np.mean(given) >= 0.9
+    by_class = Predictor.load(job["output_dir"], min_precision=0.5).predict(case["text"] for case in cases)
+    assert [set(x["labels"]) for x in by_class] == [set(case["gold"].split(", ")) for case in cases]
 
 
 def test_a_boundary_error_is_one_error():

@@ -40,7 +40,9 @@ def test_a_stored_onnx_export_answers_and_is_calibrated_as_it_was():
     for_a_blank = {"label": None, "abstained": True, "note": "blank text"}
     pairs = zip(release["inputs"], release["answers"], strict=True)
     expected = [answer | for_a_blank if given == "" else answer for given, answer in pairs]
-    support.assert_close(predictor.predict(release["inputs"]), expected)
+    answers = predictor.predict(release["inputs"])
+    assert all(x.pop("likeliest_label") == max(x["probabilities"], key=x["probabilities"].get) for x in answers)
+    support.assert_close(answers, expected)
 
 
 def test_a_stored_run_trains_on_from_stored_shards(bertune, stored):

@@ -92,6 +92,18 @@ def test_a_text_of_emoji_is_called_unknown(page, predictor):
         expect(page.locator(".moved-by")).to_have_count(0)
 
 
+def test_an_unsure_answer_shows_its_likeliest_label(page, tmp_path):
+    folder, text = support.copy_folder(support.REPOSITORY / "tests/stored/v1/onnx/export", tmp_path / "model"), "good"
+    never_sure = {"temperature": 20, "cutoffs": [[1, 1, 0]]}
+    support.write_json(folder / "calibration.json", support.read_json(folder / "calibration.json") | never_sure)
+    with servers.running(Predictor.load(folder, min_precision=0.9)) as port:
+        page.goto(f"http://127.0.0.1:{port}/")
+        ask(page, text)
+        expect(page.locator("#answer h2")).to_have_text("Not sure enough to answer")
+        likeliest = Predictor.load(folder).predict(text)["label"]
+        expect(page.locator(".likeliest")).to_have_text(f"Likeliest: {likeliest}")
+
+
 def test_a_missing_or_wrong_key_leads_to_its_field(page, predictor):
     with servers.running(predictor, "secret") as port:
         page.goto(f"http://127.0.0.1:{port}/")

@@ -13,7 +13,7 @@ from bertune.settings import as_flag
 # What a run is left with where these are not given. A task that always has windows would refuse to be told so.
 _SETTLED = {"sliding_windows": False, "truncation": "head"}
 # These would write over what the first run wrote, wait for a second job, or stop a slower machine sooner.
-_NOT_REPEATED = dict.fromkeys(("cache_dir", "predictions_file", "job_role", "time_budget"))
+_NOT_REPEATED = dict.fromkeys(("cache_dir", "predictions_file", "probability_columns", "job_role", "time_budget"))
 # A flag that is left out is not always at its default: the recipe chooses these, and LoRA has a rate of its own.
 _OF_TRAINING = ("learning_rate", "num_train_epochs", "train_batch_size")
 _OF_THE_RECIPE = ("eval_batch_size", "predict_batch_size", "head_init", "throttle_secs")

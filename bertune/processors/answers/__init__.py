@@ -30,6 +30,16 @@ class LabelLayer(NamedTuple):
     key: str
 
 
+class ClassCutoffs(NamedTuple):
+    """The least confidence at which each class is given. One that is not listed never is."""
+
+    by_label: Mapping[str, float]
+
+
+# A number is for all classes alike.
+Cutoff = float | ClassCutoffs
+
+
 class Answer:
     """Any answer. A task with this one has what needs no knowledge of it: hold-outs, the recipe, a report, exports.
 
@@ -61,8 +71,15 @@ class Answer:
         """What its probabilities are of, such as `rows`. None if it has none to calibrate."""
         return None
 
-    def calibrated(self, prediction: Prediction, temperature: float, cutoff: float | None) -> Prediction:
-        """With corrected probabilities, and without the claims that fall below a `cutoff`."""
+    def classes(self, described: Mapping[str, Any]) -> list[str]:
+        """Those that it can claim."""
+        return described["labels"]
+
+    def calibrated(self, prediction: Prediction, temperature: float, cutoff: Any) -> Prediction:
+        """With corrected probabilities, and without the claims that fall below a `Cutoff`, if there is one.
+
+        That is a number, unless the task's review has `claims`.
+        """
         raise NotImplementedError
 
     def abstaining(self, prediction: Prediction) -> Prediction:
@@ -89,13 +106,15 @@ class OneLabel(OfWholeText):
     def claims(self, described: Mapping[str, Any]) -> str:
         return "rows"
 
-    def calibrated(self, prediction: Prediction, temperature: float, cutoff: float | None) -> Prediction:
+    def calibrated(self, prediction: Prediction, temperature: float, cutoff: Cutoff | None) -> Prediction:
         given = prediction["probabilities"]
         shares = heated(np.array([list(given.values())]), temperature)[0]
         calibrated = {**prediction, "probabilities": dict(zip(given, short_floats(shares), strict=True))}
         if cutoff is None:
             return calibrated
-        return {**calibrated, "abstained": False} if shares.max() >= cutoff else self.abstaining(calibrated)
+        label = prediction["label"]
+        calibrated |= {"likeliest_label": label, "abstained": False}
+        return calibrated if _reaches(cutoff, label, shares[list(given).index(label)]) else self.abstaining(calibrated)
 
     def abstaining(self, prediction: Prediction) -> Prediction:
         return {**prediction, "label": None, "abstained": True}
@@ -116,14 +135,20 @@ class SeveralLabels(OfWholeText):
     def claims(self, described: Mapping[str, Any]) -> str:
         return "possible labels"
 
-    def calibrated(self, prediction: Prediction, temperature: float, cutoff: float | None) -> Prediction:
+    def calibrated(self, prediction: Prediction, temperature: float, cutoff: Cutoff | None) -> Prediction:
         given = prediction["probabilities"]
         shares = _each_heated(list(given.values()), temperature)
         calibrated = {**prediction, "probabilities": dict(zip(given, short_floats(shares), strict=True))}
         if cutoff is None:
             return calibrated
-        sure = [name for name, share in zip(given, shares, strict=True) if share >= cutoff]
-        return {**calibrated, "labels": sure, "abstained": not sure}
+        chosen = prediction["labels"]
+        calibrated["likeliest_labels"] = chosen or [max(given, key=given.__getitem__)]
+        sure = [name for name, share in zip(given, shares, strict=True) if _reaches(cutoff, name, share)]
+        if not isinstance(cutoff, ClassCutoffs):
+            return {**calibrated, "labels": sure, "abstained": not sure}
+        # A class's precision was measured on the labels that were chosen, so no other may be added.
+        sure = [name for name in sure if name in chosen]
+        return {**calibrated, "labels": sure, "abstained": not sure or len(sure) < len(chosen)}
 
     def abstaining(self, prediction: Prediction) -> Prediction:
         return {**prediction, "labels": [], "abstained": True}
@@ -163,11 +188,17 @@ class WordTags(Answer):
         """Tags such as parts of speech are answered with no probability."""
         return "entities" if all(map(is_chunk_tag, described["tags"])) else None
 
-    def calibrated(self, prediction: Prediction, temperature: float, cutoff: float | None) -> Prediction:
+    def classes(self, described: Mapping[str, Any]) -> list[str]:
+        return sorted({entity.type for tag in described["tags"] for entity in find_entities([tag])})
+
+    def calibrated(self, prediction: Prediction, temperature: float, cutoff: Cutoff | None) -> Prediction:
         shares = _each_heated([entity["probability"] for entity in prediction["entities"]], temperature)
         pairs = zip(prediction["entities"], short_floats(shares), strict=True)
         calibrated = {**prediction, "entities": [{**entity, "probability": share} for entity, share in pairs]}
-        return calibrated if cutoff is None else self._keeping(calibrated, list(shares >= cutoff))
+        if cutoff is None:
+            return calibrated
+        types = [entity["type"] for entity in prediction["entities"]]
+        return self._keeping(calibrated, [_reaches(cutoff, *pair) for pair in zip(types, shares, strict=True)])
 
     def abstaining(self, prediction: Prediction) -> Prediction:
         return {**self._keeping(prediction, [False] * len(prediction["entities"])), "abstained": True}
@@ -246,6 +277,10 @@ _BY_HEAD: dict[str | None, type[Answer]] = {
 def stored_answer(described: Mapping[str, Any]) -> Answer:
     """That of a task of which only its `describe()` is left."""
     return _BY_HEAD.get(described.get("head"), Answer)()
+
+
+def _reaches(cutoff: Cutoff, label: str, share: float) -> bool:
+    return bool(share >= (cutoff.by_label.get(label, math.inf) if isinstance(cutoff, ClassCutoffs) else cutoff))
 
 
 def _each_heated(probabilities: list[float], temperature: float) -> Any:

@@ -71,7 +71,9 @@ class Explanation:
         words that move it most, in either direction, come first.
         """
         if label is None and "probabilities" in prediction:
-            label = max(prediction["probabilities"], key=prediction["probabilities"].__getitem__)
+            shares = prediction["probabilities"]
+            # A threshold may choose the less likely of two.
+            label = prediction.get("label") or prediction.get("likeliest_label") or max(shares, key=shares.__getitem__)
         support = self._task.answer.support
         whole = support(prediction, label)
         words: list[dict[str, Any]] = [

@@ -10,7 +10,7 @@ import numpy.typing as npt
 
 from bertune.processors.multitask.members import Member
 from bertune.processors.texts import text_reviews
-from bertune.processors.thresholds import DEFAULT_THRESHOLD, Marks, marks_f1
+from bertune.processors.thresholds import DEFAULT_THRESHOLD, Marks, marks_f1, two_class_f1
 from bertune.reports.baselines import TF_IDF, Baseline
 from bertune.reports.review import Sample
 from bertune.tokenization.basic import CJK_CHARACTERS
@@ -20,8 +20,11 @@ _MOST_ROWS, _MOST_LABELS, _MOST_DECISIONS = 50_000, 1000, 3_000_000
 _MOST_CHARACTERS, _TEXT_CHARACTERS = 5_000_000, 2000
 # The margins from which a label may be chosen. Of equally good ones the first wins, and 0 is the untuned one.
 _MARGINS = sorted((step / 50 for step in range(-60, 41)), key=abs)
+_TWO_CLASS_MARGINS = sorted((step / 50 for step in range(-60, 61)), key=abs)
 # One in this many training rows chooses the threshold, where dev may not.
 _TUNING_PARTS = 5
+_TUNED_ON_DEV = ", with its threshold tuned on dev as the model's is"
+_TUNED_ON_A_PART = ", with its threshold tuned on a fifth of them"
 
 
 class _Rows(NamedTuple):
@@ -51,7 +54,7 @@ def word_baseline(
             if "labels" not in facts:
                 tallies = _numbers(seen, unseen)
             elif not member.task.answer.has_several_labels:
-                tallies = _one_label(seen, unseen)
+                tallies, remark = _one_label(member, seen, unseen, could_choose)
             else:
                 tallies, remark = _several_labels(member, seen, unseen, could_choose)
     except ValueError:
@@ -102,13 +105,35 @@ def _numbers(train: _Rows, dev: _Rows) -> list[dict[str, float]]:
     return [text_reviews.number_tallies(float(x.gold or 0), y) for x, y in zip(dev.samples, values, strict=True)]
 
 
-def _one_label(train: _Rows, dev: _Rows) -> list[dict[str, float]]:
+def _one_label(member: Member, train: _Rows, dev: _Rows, could_choose: bool) -> tuple[list[dict[str, float]], str]:
+    """With what there is to say of its threshold."""
     from sklearn.svm import LinearSVC
 
-    model = LinearSVC(random_state=0).fit(train.features, [sample.labels[0] for sample in train.samples])
+    def fitted(rows: _Rows) -> Any:
+        return LinearSVC(random_state=0).fit(rows.features, [sample.labels[0] for sample in rows.samples])
+
+    def best_cutoff(model: Any, rows: _Rows) -> float:
+        gold = np.array([[label in sample.labels for label in labels] for sample in rows.samples])
+        own = model.decision_function(rows.features)
+        return max(_TWO_CLASS_MARGINS, key=lambda cutoff: two_class_f1(gold, own > cutoff))
+
+    model, notes = fitted(train), member.task.notes()
     margins, labels = model.decision_function(dev.features), model.classes_.tolist()
-    margins = margins if margins.ndim == 2 else np.stack([-margins, margins], 1)
-    return _tallies(dev, [[labels[place]] for place in margins.argmax(1)], margins, labels)
+    cutoff, remark = 0.0, ""
+    if notes.get("thresholds_are_tuned") and could_choose:
+        cutoff, remark = best_cutoff(model, dev), _TUNED_ON_DEV
+    elif notes.get("second_label_threshold", DEFAULT_THRESHOLD) != DEFAULT_THRESHOLD:
+        tuning, rest = _parted(train)
+        cutoff, remark = best_cutoff(fitted(rest), tuning), _TUNED_ON_A_PART
+    margins = margins if margins.ndim == 2 else np.stack([cutoff - margins, margins - cutoff], 1)
+    return _tallies(dev, [[labels[place]] for place in margins.argmax(1)], margins, labels), remark
+
+
+def _parted(train: _Rows) -> tuple[_Rows, _Rows]:
+    """Those that choose a threshold, and the rest."""
+    order = np.random.RandomState(0).permutation(len(train.samples))
+    tuning, rest = map(train.at, np.split(order, [len(order) // _TUNING_PARTS]))
+    return tuning, rest
 
 
 def _tallies(
@@ -141,13 +166,11 @@ def _several_labels(member: Member, train: _Rows, dev: _Rows, could_choose: bool
     of_dev, is_tuned = margins(train, dev), notes.get("thresholds_are_tuned", False)
     cutoffs, remark = np.zeros(1), ""
     if is_tuned and could_choose:
-        cutoffs, remark = rule.best_cutoffs(gold(dev), of_dev), ", with its threshold tuned on dev as the model's is"
+        cutoffs, remark = rule.best_cutoffs(gold(dev), of_dev), _TUNED_ON_DEV
     elif is_tuned or thresholds != {DEFAULT_THRESHOLD} or notes.get("class_weights"):
         # The model's was set without these dev rows, and a probability has no like among margins.
-        order = np.random.RandomState(0).permutation(len(train.samples))
-        tuning, rest = map(train.at, np.split(order, [len(order) // _TUNING_PARTS]))
-        cutoffs = rule.best_cutoffs(gold(tuning), margins(rest, tuning))
-        remark = ", with its threshold tuned on a fifth of them"
+        tuning, rest = _parted(train)
+        cutoffs, remark = rule.best_cutoffs(gold(tuning), margins(rest, tuning)), _TUNED_ON_A_PART
     answers = marks.inverse_transform(rule.chosen(of_dev, cutoffs))
     return _tallies(dev, answers, of_dev, marks.classes_.tolist()), remark
 

@@ -39,6 +39,7 @@ class TableOptions(Settings):
     predictions_file: str | None = setting(
         None, "Also write the predicted rows and answers to this .csv, .xlsx or .parquet."
     )
+    probability_columns: bool = setting(False, "Give that file a column for the probability of each label.")
     footer: bool | None = setting(
         None,
         "Whether a last row that may be an example or a footer is a footer. With `footer=False` no row is.",
@@ -126,6 +127,8 @@ class Tables(Reader):
         table = self.own_rows(path)
         names = ["id", "text"] if table is None else table.column_names()
 
+        has_all = bool(self.setup.inputs.options.probability_columns)
+
         def rows() -> Iterator[Sequence[str | float]]:
             # The file is read anew for its other columns, and may have been edited while the model trained.
             again = task.read_examples(Split.TEST, self.setup.inputs)
@@ -136,8 +139,8 @@ class Tables(Reader):
                 cells = [example.guid, texts[-1]] if row is None else row.cells[: len(names)]
                 own = ["; ".join(cell) if isinstance(cell, list) else cell or "" for cell in cells]
                 note = prediction_table.note(prediction, is_blank=not all(map(str.strip, texts)))
-                yield [*own, *prediction_table.answer_columns(prediction).values(), note]
+                yield [*own, *prediction_table.answer_columns(prediction, has_all).values(), note]
 
-        answers = prediction_table.answer_columns(next(iter(results))[1])
+        answers = prediction_table.answer_columns(next(iter(results))[1], has_all)
         prediction_table.write_answers(storage.mapped_path(name), [*names, *answers, "note"], rows())
         _log.info("Wrote the rows with their answers to %s.", name)

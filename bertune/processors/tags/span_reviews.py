@@ -7,14 +7,14 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from bertune.data.readers.tagged_text import TaggedExample
+from bertune.metrics import separation
 from bertune.metrics.answers import answer_scores, is_unspaced
 from bertune.metrics.classification import example_scores
-from bertune.metrics import separation
 from bertune.metrics.entities import OUTSIDE, Entity, find_entities
 from bertune.metrics.tallies import Measure, label_tallies
 from bertune.processors.task import Prediction
 from bertune.processors.texts.text_reviews import Shown
-from bertune.reports.review import WRONG_BOUNDARY, Case, Decisions, Fault, LabelGroup, Mark, Pair, Review, Sample
+from bertune.reports.review import WRONG_BOUNDARY, Case, Claim, Decisions, Fault, LabelGroup, Mark, Pair, Review, Sample
 
 Confusions = collections.Counter[Pair]
 
@@ -77,7 +77,7 @@ def tags(
         of_gold, answered, correct = ([unit.type for unit in side] for side in (wanted, found, wanted & found))
         return {**words, "frame": int(gold == answer), **label_tallies(of_gold, answered, correct, _PREFIX)}
 
-    cases, claims, confusions, positives = [], list[tuple[float, bool]](), Confusions(), 0
+    cases, claims, confusions, positives = [], list[Claim](), Confusions(), 0
     for (guid, sample), example, prediction in zip(shown, examples, predictions, strict=True):
         gold, answer = example.tags or [], prediction["tags"]
         wanted, found = (tagged_units(side, has_entities) for side in (gold, answer))
@@ -87,14 +87,13 @@ def tags(
         pairs = [fault.pair for fault in faults]
         confusions.update([*((unit.type, unit.type) for unit in wanted if unit in right), *pairs])
         own = [
-            (x["probability"], unit in right) for x, unit in zip(prediction.get("entities", ()), found, strict=False)
+            Claim(x["type"], x["probability"], unit in right)
+            for x, unit in zip(prediction.get("entities", ()), found, strict=False)
         ]
         claims += own
         positives += len(wanted)
         marks = [*unit_marks(example, missed, "gold"), *unit_marks(example, spurious, "answer")]
-        severity = (
-            max((share for share, is_right in own if not is_right), default=0.0) if has_entities else len(marks) // 2
-        )
+        severity = max((x.probability for x in own if not x.is_right), default=0.0) if has_entities else len(marks) // 2
         trivial = tallies(gold, [OUTSIDE if has_entities else commonest] * len(gold))
         cases.append(case := Case(guid, sample, tallies(gold, answer), trivial, "", severity if marks else None, marks))
         lines = (listed(example.text, [mark]) for mark in unit_marks(example, found, "answer"))
@@ -108,7 +107,8 @@ def tags(
         "finding no entity" if has_entities else f"always answering the commonest dev tag, {commonest}",
         severity="Confidence" if has_entities else "Wrong words",
         groups=[LabelGroup(title, _PREFIX, confusions, note)],
-        decisions=_decisions("an entity is right", claims, positives),
+        decisions=_decisions("an entity is right", [claim[1:] for claim in claims], positives),
+        claims=claims,
     )
 
 
@@ -142,6 +142,7 @@ def joined(slots: Review, intents: Review) -> Review:
         baseline=f"{slots.baseline}, and {intents.baseline}",
         choices=intents.choices,
         decisions=intents.decisions,
+        claims=intents.claims,
     )
 
 

@@ -16,6 +16,7 @@ from bertune.processors.texts.classification import ClassificationProcessor
 from bertune.processors.texts.multilabel import MultiLabelProcessor, ThresholdOptions
 from bertune.processors.texts.regression import RegressionProcessor
 from bertune.processors.texts.single_label import SingleLabelProcessor
+from bertune.processors.texts.two_classes import TwoClassOptions
 from bertune.settings import setting
 
 # Any task with one answer for a whole text.
@@ -30,7 +31,7 @@ _SAME_SCALE = 4
 class ClassifyProcessor(SingleLabelProcessor):
     """One label for each text."""
 
-    class Options(LearningOptions, TableOptions):
+    class Options(LearningOptions, TableOptions, TwoClassOptions):
         """classify."""
 
     options = _TABLE_OPTIONS

@@ -12,7 +12,7 @@ from bertune.metrics import separation
 from bertune.metrics.tallies import Measure, label_tallies, rank_tallies
 from bertune.processors.task import Prediction
 from bertune.reports.probabilities import probability_matrix
-from bertune.reports.review import Case, Decisions, Fault, LabelGroup, Pair, Review, Sample
+from bertune.reports.review import Case, Claim, Decisions, Fault, LabelGroup, Pair, Review, Sample
 
 # An example's id and sample.
 Shown = Sequence[tuple[Any, Sample]]
@@ -78,6 +78,10 @@ def one_label(shown: Shown, predictions: Sequence[Prediction], labels: Sequence[
         if answer != gold:
             case.severity, case.confusions = prediction["probabilities"][answer], [(gold, answer)]
     gold_ids = np.array([places.get(gold, -1) for gold in golds])
+    claims = [
+        Claim(x["label"], x["probabilities"][x["label"]], x["label"] == gold)
+        for x, gold in zip(predictions, golds, strict=True)
+    ]
     decisions = Decisions("the answer is right", choices.max(1), choices.argmax(1) == gold_ids, len(golds))
     if len(labels) == 2:
         decisions = Decisions(f"the label is {labels[1]}", choices[:, 1], gold_ids == 1, int((gold_ids == 1).sum()))
@@ -89,6 +93,7 @@ def one_label(shown: Shown, predictions: Sequence[Prediction], labels: Sequence[
         groups=[LabelGroup("Labels", "", collections.Counter(zip(golds, (x.answer for x in cases), strict=True)))],
         choices=(choices, gold_ids),
         decisions=decisions,
+        claims=claims,
     )
 
 
@@ -97,12 +102,13 @@ def several_labels(shown: Shown, probabilities: Any, answers: Sequence[list[str]
     counts = collections.Counter(label for _, sample in shown for label in sample.labels)
     commonest, places = [label for label, _ in counts.most_common(1)], {label: n for n, label in enumerate(labels)}
     truths, cases = np.zeros(probabilities.shape, bool), []
-    confusions = collections.Counter[Pair]()
+    confusions, claims = collections.Counter[Pair](), list[Claim]()
     for (guid, sample), answer, own, row in zip(shown, answers, probabilities, truths, strict=True):
         gold = sample.labels
         row[[places[label] for label in gold if label in places]] = True
         missed, spurious = [x for x in gold if x not in answer], [x for x in answer if x not in gold]
         confusions.update((label, label) for label in gold if label in answer)
+        claims += [Claim(label, float(own[places[label]]), label in gold) for label in answer]
         cases.append(case := Case(guid, sample, set_tallies(gold, answer), set_tallies(gold, commonest)))
         case.answer_in_parts(((label, label in gold) for label in answer), ", ")
         if missed or spurious:
@@ -118,6 +124,7 @@ def several_labels(shown: Shown, probabilities: Any, answers: Sequence[list[str]
         f"always answering the commonest dev label, {''.join(commonest) or 'none'}",
         groups=[LabelGroup("Labels", "", confusions, _SEVERAL_LABELS_NOTE)],
         decisions=Decisions("a label applies", probabilities.ravel(), truths.ravel(), counts.total()),
+        claims=claims,
         severity="Off by",
     )
 

@@ -95,6 +95,9 @@ function showPrediction(input, found, whyUnexplained) {
   const main = found.label ?? (found.labels ?? guesses)?.join(", ") ?? found.value ?? found.answer ?? found.score;
   if (found.abstained) answer.append(element("h2", "", doubt ? "No answer" : "Not sure enough to answer"));
   else if (main !== undefined) answer.append(element("h2", "text", String(main) || "None"));
+  const likeliest = found.likeliest_label ?? found.likeliest_labels?.join(", ");
+  if (found.abstained && likeliest && !doubt) answer.append(element("p", "text likeliest", `Likeliest: ${likeliest}`));
+  if (found.abstained && found.labels?.length) answer.append(element("p", "text", `Sure of: ${main}`));
   const listed = found.entities ?? found.phrases;
   if (listed?.length === 0) answer.append(element("p", "", `No ${found.entities ? "entity" : "phrase"} was found.`));
   if (whyUnexplained) answer.append(element("p", "faint unexplained", whyUnexplained));
