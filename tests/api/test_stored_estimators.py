@@ -63,7 +63,8 @@ def test_a_stored_pickle_is_saved_with_rows_that_the_command_finds(bertune):
     unpickled("held-out").set_params(keep_rows=True).save("again")
     Path("again/eval_results.json").unlink()
     bertune("--do_eval", output_dir="again")
-    support.assert_close(support.read_json(Path("again/eval_results.json")), release_of("held-out")["dev_results"])
+    results, earlier = support.read_json(Path("again/eval_results.json")), release_of("held-out")["dev_results"]
+    support.assert_close({name: results[name] for name in earlier}, earlier)
 
 
 def test_the_same_fit_resumes_in_a_stored_output_dir():

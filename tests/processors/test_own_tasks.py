@@ -161,7 +161,7 @@ def test_a_phrase_is_an_exact_slice_of_its_text(tmp_path, task, phrase):
     ("task", "flags", "expected"),
     [
         ("sst-2", {"text_column": "a"}, "does not take --text_column"),
-        ("classify", {"threshold": 0.3}, "does not take --threshold"),
+        ("classify", {"per_label_thresholds": True}, "does not take --per_label_thresholds"),
         ("classify", {"doc_stride": 3}, "Add --sliding_windows"),
         ("classify", {"dev_fraction": 0.3}, "there is a dev file already"),
         ("classify", {"class_weights": "gald=2"}, "'gald' is not one of: glad, sad"),

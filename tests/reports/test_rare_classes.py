@@ -51,7 +51,7 @@ def test_the_scores_are_those_of_the_tuned_model_and_say_that_it_was_tuned(tuned
     assert all(intervals[name][0] < results[name] < intervals[name][1] for name in expected)
     assert any("threshold was chosen on dev" in text for text in report["warnings"])
     commonest, words = report["baselines"]
-    assert "eval_roc_auc" not in commonest["scores"]
+    assert [commonest["scores"][f"eval_{x}"] for x in ("roc_auc", "average_precision")] == pytest.approx([0.5, 0.075])
     assert "eval_roc_auc" in words["scores"]
     assert "tuned on dev" in words["about"]
     assert all(

@@ -61,6 +61,10 @@ def _ranked(cases: Sequence[Case], scores: Any, labels: Sequence[str], has_one_l
     """Gives the cases their ranks, and returns the measures that read them."""
     if not add_ranks([case.tallies for case in cases], scores, labels):
         return {}
+    # The trivial answer ranks all rows alike.
+    tied = {f"rank:{label}": 0.5 for label in labels}
+    for case in cases:
+        case.baseline = {**case.baseline, **tied}
     truths = separation.marks([case.sample.labels for case in cases], labels)
     averaged = [labels[place] for place in separation.averaged_places(truths, has_one_label)]
     return {f"eval_{kind}": [kind, *averaged] for kind in separation.NAMES if averaged}
