@@ -28,6 +28,7 @@ nav:
   - Training:
       - own-files.md
       - tasks.md
+      - tables.md
       - features.md
       - models.md
       - training.md

@@ -121,6 +121,23 @@ def test_the_examples_in_docstrings_hold():
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("in_a_clone")
+def test_the_page_on_tables_leads_from_its_csv_to_a_served_model(tmp_path, capsys):
+    inspect, train, export, curl = commands("tables.md")
+    assert main(inspect) == 0
+    assert programs("tables.md", "text")[1] in capsys.readouterr().out
+    assert main([*train, "--num_train_steps=40", "--noexplain_errors"]) == 0
+    assert main([*export[: export.index("&&")], "--max_loss=10"]) == 0
+
+    (tmp_path / "example.py").write_text(programs("tables.md")[0])
+    found = runpy.run_path("example.py")
+    assert [answer["label"] for answer in found["answers"]] == ["yes", "no"]
+    with servers.running(found["predictor"]) as port:
+        status, reply = servers.post(port, "/predict", json.loads(curl[curl.index("-d") + 1]))
+    assert (status, reply["predictions"][0]["label"]) == (200, "yes")
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("in_a_clone")
 def test_the_tutorial_leads_from_its_csv_to_a_served_model(tmp_path):
     train, predict, _, curl = commands("tutorial.md")
     assert (main(train), main(predict)) == (0, 0)

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from typing_extensions import Self
 
 from bertune import storage
-from bertune.api import parameters, reports, rows, run_files
+from bertune.api import cells, parameters, reports, rows, run_files
 from bertune.api.columns import find_columns
 from bertune.api.output_folders import Fit, claimed_folder
 from bertune.api.parents import Parent
@@ -32,7 +32,7 @@ PICKLE_FORMAT_VERSION = 2
 
 _CHUNK_ROWS = 1024
 
-# Each row's `text`, and its `text_pair` if it has one.
+# Each row's `text`, its `text_pair` if it has one, and any other cells by their columns' names.
 Texts = list[dict[str, Any]]
 
 
@@ -54,7 +54,7 @@ class TextEstimator(BaseEstimator):
             cls._defaults = parameters.defaults_for(cls.task_names)
             cls.__init__ = parameters.initializer(cls._defaults)  # type: ignore[method-assign]
 
-    def fit(self, X: Any, y: Any = None, eval_set: tuple[Any, Any] | None = None) -> Self:
+    def fit(self, X: Any, y: Any = None, eval_set: tuple[Any, Any] | None = None, sample_weight: Any = None) -> Self:
         """Trains a new model. If that is refused or fails, the estimator keeps the model that it had.
 
         Args:
@@ -62,32 +62,35 @@ class TextEstimator(BaseEstimator):
                 are mappings, such as a labelling tool's.
             y: Their labels, or the name of the column of `X` that has them.
             eval_set: Other rows and their labels, to score while training. Or hold some out with `dev_fraction`.
+            sample_weight: How much each row counts in training, as a number from 0 up.
         """
         given = self.get_params()
         # Refused now, and not only when the model is to be saved.
         self._keeps_rows()
         parent = Parent.find(given["init_checkpoint"])
-        facts, files = self._read_training_rows(X, y, parent)
+        facts, files = self._read_training_rows(X, y, sample_weight, parent)
         if eval_set is not None:
             files["dev_file"] = RowFile.of_rows(*self._labelled(*eval_set, facts))
         dev_rows = files["dev_file"].name if "dev_file" in files else None
         fit = Fit(facts, parameters.as_stored(given), dev_rows, parent.digest)
 
-        kept = self._folders_of_parent()
+        kept, remarks = self._folders_of_parent(), cells.remarks(as_columns(X), facts, given)
         if given["output_dir"]:
             with claimed_folder(storage.mapped_path(given["output_dir"]), fit) as folder:
-                self._train(folder, fit, files)
+                self._train(folder, fit, files, remarks)
             return self._opened(folder, facts, kept)
         temporary = TemporaryFolder()
         try:
-            self._train(temporary.path, fit, files)
+            self._train(temporary.path, fit, files, remarks)
         except BaseException:
             # A notebook keeps the traceback, and with it the folder's owner.
             temporary.delete()
             raise
         return self._opened(temporary.path, facts, [*kept, temporary])
 
-    def _read_training_rows(self, X: Any, y: Any, parent: Parent) -> tuple[dict[str, Any], dict[str, RowFile]]:
+    def _read_training_rows(
+        self, X: Any, y: Any, weights: Any, parent: Parent
+    ) -> tuple[dict[str, Any], dict[str, RowFile]]:
         """The facts of the new model, and its files by their flags."""
         given = self.get_params()
         chosen = rows.Columns(*(given[name] for name in parameters.OF_COLUMNS))
@@ -97,6 +100,11 @@ class TextEstimator(BaseEstimator):
         names = rows.class_names(X, columns.label) if y is None or isinstance(y, str) else None
         facts = {"columns": list(columns), "is_pair": "text_pair" in texts[0]}
         facts |= self.targets.learn(labels, y, names, parent)
+        table = as_columns(X)
+        if wanted := cells.wanted_columns(table, columns, given):
+            facts["cells"], texts = wanted, cells.with_cells(texts, table, wanted)
+        if weights is not None or given.get("weight_column") is not None:
+            facts["is_weighted"], texts = True, cells.with_weights(texts, table, weights, given.get("weight_column"))
 
         files = {"train_file": RowFile.of_rows(texts, self.targets(facts).written(labels, y))}
         facts["train_rows"] = files["train_file"].name
@@ -108,23 +116,27 @@ class TextEstimator(BaseEstimator):
         if y is None or isinstance(y, str):
             own = chosen._replace(label=y or chosen.label)
             if of_tool := read_tool_rows(X, own, kinds, self.get_params()["unmarked_rows"]):
+                if of_tool.left_out and any(map(self.get_params().get, (*cells.LISTS_OF_COLUMNS, "weight_column"))):
+                    raise InputError("Some rows of X are not labelled. To use its other columns, remove those rows.")
                 for reason, count in of_tool.left_out.items():
                     _warn(f"{count} rows of X {reason}, and are left out.")
                 return of_tool.columns, of_tool.texts, of_tool.labels
         table = as_columns(X)
-        columns = find_columns(table, y, chosen)
+        columns = find_columns(table, y, chosen, cells.named_columns(self.get_params()))
         texts = rows.texts_of(table, columns, self.reads_words)
         return columns, texts, rows.labels_of(table, y, columns, texts)
 
-    def _train(self, folder: Path, fit: Fit, files: Mapping[str, RowFile]) -> None:
+    def _train(self, folder: Path, fit: Fit, files: Mapping[str, RowFile], remarks: Sequence[str]) -> None:
         settings = self.get_params()
         del settings["keep_rows"]
+        settings |= {name: cells.as_setting(settings[name]) for name in cells.LISTS_OF_COLUMNS if name in settings}
+        settings["weight_column"] = cells.WEIGHT_KEY if fit.facts.get("is_weighted") else None
         # Every row of X is an example, and every number of y a value.
         settings |= {"do_train": True, "skip_labels": "none" if fit.facts["task_name"] == "regress" else None}
         settings["do_eval"] = "dev_file" in files or settings["dev_fraction"] is not None
         if settings["keep_checkpoint_max"] is None:
             settings["keep_checkpoint_max"] = 1
-        run_on({flag: file.write(folder) for flag, file in files.items()}, folder, fit.facts, settings)
+        run_on({flag: file.write(folder) for flag, file in files.items()}, folder, fit.facts, settings, remarks)
         run_files.write_description(folder, fit.facts, fit.parameters)
         storage.sync(folder)
 
@@ -165,11 +177,14 @@ class TextEstimator(BaseEstimator):
         facts = self._fitted_facts()
         table = as_columns(X)
         columns = find_columns(table, None, rows.Columns(*facts["columns"]))
-        return self._as_in_training(rows.texts_of(table, columns, self.reads_words), facts)
+        texts = self._as_in_training(rows.texts_of(table, columns, self.reads_words), facts)
+        return cells.with_cells(texts, table, facts.get("cells", ()))
 
     def _labelled(self, X: Any, y: Any, facts: Mapping[str, Any]) -> tuple[Texts, list[Any]]:
         """The texts, and their labels as the task's file has them."""
         _, texts, labels = self._read_rows(X, y, rows.Columns(*facts["columns"]), self.targets.label_kinds(facts))
+        if names := facts.get("cells"):
+            texts = cells.with_cells(texts, as_columns(X), names)
         return self._as_in_training(texts, facts), self.targets(facts).written(labels, y)
 
     def _loaded(self) -> Predictor:
@@ -242,6 +257,7 @@ class TextEstimator(BaseEstimator):
         given = self.get_params()
         settings = {name: given[name] for name in ("verbose", "backbone", "cache_dir")}
         settings |= {"do_eval": True, "init_checkpoint": init_checkpoint}
+        settings["score_by"] = cells.as_setting(given.get("score_by"))
         if self._facts["task_name"] in ("classify", "multilabel"):
             settings["allow_unseen_labels"] = True
         run_on({"dev_file": file}, folder, self._facts, settings)
@@ -272,6 +288,9 @@ class TextEstimator(BaseEstimator):
 
         labels = run.task.get("labels") or run.task.get("tags")
         facts = {"columns": [None] * 3, "task_name": run.settings["task_name"], "classes": labels, "listed": labels}
+        if table := first.notes.get("table"):
+            facts["cells"] = [column["name"] for column in table["columns"]]
+            facts["columns"] = [first.notes["columns"][name] for name in parameters.OF_COLUMNS]
         facts["is_pair"] = "text_pair" in Predictor.load(folder).fields[None]
         facts["form"] = "lists" if first.answer.has_several_labels else "one"
         return cls()._opened(folder, facts, [])

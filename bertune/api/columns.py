@@ -17,8 +17,11 @@ _NAMES_OF_NO_TEXT = {plain_name(name) for tier in (*LABEL_NAMES, *ID_NAMES, _LAB
 _MADE_FROM_SUCH_A_NAME = re.compile(rf"^[Ll]abel[\s_A-Z-]|{ID_ENDING.pattern}")
 
 
-def find_columns(table: Any, y: Any, given: Columns) -> Columns:
-    """`y` may name the column of labels. Where it is None, they are looked for in the table."""
+def find_columns(table: Any, y: Any, given: Columns, further: Sequence[str] = ()) -> Columns:
+    """`y` may name the column of labels. Where it is None, they are looked for in the table.
+
+    `further` columns have another use.
+    """
     names = column_names(table)
     if names is None:
         return given
@@ -32,7 +35,8 @@ def find_columns(table: Any, y: Any, given: Columns) -> Columns:
         labels = column_values(table, label) if label in names else None
     else:
         labels = as_list(y, "y")
-    others = [name for name in names if name not in (label, given.pair)]
+    taken = {plain_name(str(name)) for name in further}
+    others = [name for name in names if name not in (label, given.pair) and plain_name(str(name)) not in taken]
     texts = _choose_texts(table, others, labels, may_pair=given.pair is None)
     if not texts:
         raise InputError(f"X has the columns {listing(map(repr, names))}. Say which is the text with text_column.")

@@ -6,7 +6,7 @@ import gc
 import logging
 import platform
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +19,8 @@ from bertune.errors import InputError, RunError
 from bertune.pipeline.progress import Progress
 from bertune.runs.run_settings import AUTO_RECIPE, NO_RECIPE, DeviceSettings, RunSettings
 from bertune.serving.predictor import Predictor
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -51,11 +53,15 @@ def fit(*, verbose: int = True, flagfile: storage.PathLike | None = None, **sett
     return run_with(settings, verbose)
 
 
-def run_with(values: Mapping[str, Any], verbose: int, reword: Callable[[str], str] = str) -> Run:
-    """`reword` is applied to every message."""
+def run_with(
+    values: Mapping[str, Any], verbose: int, reword: Callable[[str], str] = str, remarks: Sequence[str] = ()
+) -> Run:
+    """`reword` is applied to every message, and the log begins with the `remarks`."""
     if "recipe" in values and values["recipe"] is None:
         values = {**values, "recipe": NO_RECIPE}
     with _messages_shown(verbose, reword) as progress:
+        for remark in remarks:
+            _log.info("%s", remark)
         settings = build(RunSettings, values)
         results = run_or_predict(settings, progress, around_tensorflow=_tensorflow_as_guest(settings.devices))
     _release_freed_memory()

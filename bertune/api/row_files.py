@@ -11,7 +11,11 @@ from bertune.api.fitting import run_with
 from bertune.api.run_files import ROWS_FOLDER
 from bertune.data.readers.tools.unmarked import KEEP
 
-_REMEDIES_IN_PYTHON = {"To keep them, list them in `labels_file`.": "To keep them, give some rows of each."}
+_REMEDIES_IN_PYTHON = {
+    "To keep them, list them in `labels_file`.": "To keep them, give some rows of each.",
+    "does not take `weight_column`": "does not take sample_weight",
+    "check `weight_column`": "check sample_weight",
+}
 
 
 class RowFile(NamedTuple):
@@ -36,7 +40,13 @@ class RowFile(NamedTuple):
         return path
 
 
-def run_on(files: Mapping[str, Path], folder: Path, facts: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
+def run_on(
+    files: Mapping[str, Path],
+    folder: Path,
+    facts: Mapping[str, Any],
+    settings: Mapping[str, Any],
+    remarks: Sequence[str] = (),
+) -> None:
     """`files` are by their flags. Messages name a row by its index, since the caller knows of no file."""
 
     def reword(message: str) -> str:
@@ -54,4 +64,4 @@ def run_on(files: Mapping[str, Path], folder: Path, facts: Mapping[str, Any], se
     values["unmarked_rows"] = KEEP
     values["text_pair_column"] = "text_pair" if facts["is_pair"] else None
     verbose = values.pop("verbose")
-    run_with(values, verbose, reword)
+    run_with(values, verbose, reword, remarks)

@@ -20,7 +20,7 @@ ROWS_FOLDER = "rows"
 _OF_THE_MODEL = (
     *(RUN_FILE, ESTIMATOR_FILE, "vocab.txt", "tokenizer.json", *{x.config_name for x in BACKBONES.values()}),
     *("checkpoint", "model.ckpt-*", "export/best*/checkpoint", "export/best*/model.ckpt-*", "export/best*/best.json"),
-    *("seen_texts.npz", "calibration*.json", "eval_results.json", "eval_results.txt"),
+    *("seen_texts.npz", "table_model.npz", "calibration*.json", "eval_results.json", "eval_results.txt"),
     *("train_log.jsonl", "eval/history.json"),
 )
 # These hold the rows, or quote them, or name the machine.

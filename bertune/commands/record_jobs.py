@@ -63,6 +63,8 @@ def write_records(settings: RecordsSettings, progress: Progress) -> None:
         raise InputError(f"`num_jobs` times `ids_per_job` must be at most {ID_LIMIT:,}. Lower one of them.")
     run_on_beam = _beam_runner(settings.beam_options) if settings.use_beam else None
     task, jobs = (resolve_from_plan if settings.from_plan else resolve_model)(settings.run), []
+    if any(member.task.feature_columns for member in task.tasks.members):
+        raise InputError("`feature_columns` is for a run that reads the table itself. Leave it out.")
     if not settings.from_plan:
         _claim_names(settings.run)
     for split in settings.run.splits():

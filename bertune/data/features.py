@@ -35,6 +35,8 @@ INPUT_STARTS = (Feature("second_start"), Feature("third_start"))
 
 # The names of a mixture's and a student's features.
 TASK_ID, TEACHER_OUTPUTS, HAS_LABEL = "task_id", "teacher_outputs", "has_label"
+# How much a training record counts, where the mean is 1.
+ROW_WEIGHT = "row_weight"
 # And of a language model's.
 TARGET_IDS, IS_TARGET = "target_ids", "is_target"
 

@@ -74,8 +74,8 @@ class _Model:
     def write_facts(self, folder: Path, kind: str, **changes: Any) -> None:
         write_run(folder, {**self.facts, **changes, "export": kind}, EXPORT_FILE)
         for member in self.members:
+            member.write_files(own := task_folder(folder, None if self.only else member.scope))
             if stored := calibrating.stored_calibration(self.run.folder, member, self.checkpoint):
-                own = task_folder(folder, None if self.only else member.scope)
                 storage.write_json(own / calibrating.FILE_NAME, stored)
             for key in ("labels", "tags"):
                 if labels := member.describe().get(key):
@@ -93,6 +93,11 @@ def export(settings: ExportSettings, _: Progress) -> None:
     checkpoint = run.checkpoint(settings.use_best_checkpoint)
     task = open_model(ModelSettings(str(checkpoint), backbone=settings.backbone), settings.task_name)
     model = _view(task, run, checkpoint)
+    if settings.format != "onnx" and any(member.task.feature_columns for member in model.members):
+        raise InputError(
+            f"`format={settings.format}` holds only the network, and this model reads other columns too. "
+            "Use `format=onnx`, or serve the run itself."
+        )
     if settings.format == "tf1":
         refuse_other_answers(task.model, _only_member(model, "A checkpoint for the original's code"))
     runner = TensorFlowRunner(task)

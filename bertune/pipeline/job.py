@@ -5,6 +5,7 @@
 Locks and workers wrap it, and folds, trials and searches call it. They are in `bertune.commands`.
 """
 
+import functools
 import logging
 from collections.abc import Iterator
 from pathlib import Path
@@ -70,6 +71,13 @@ def prepare(
     if settings.write_distill_outputs:
         records = SplitRecords(Split.TEST, tasks, encoder)
         lessons = records.cached_examples("distill", tasks.rows_to_teach(), settings, cache, progress)
+
+    for member in tasks.members:
+        # A column that the report is to score by is looked for now.
+        if settings.do_eval:
+            member.task.cells_to_score_by(functools.partial(member.read_examples, Split.DEV))
+        if settings.do_train:
+            member.task.learn_columns(tasks.examples_of(member, data[Split.TRAIN].examples()))
 
     job = planned_job(run, hardware, progress, data, lessons, clock)
     check_dev_rows(job)

@@ -14,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from bertune.backbones.backbone import TOP_PARTS
-from bertune.data.features import TEXT_FEATURES, Feature, Record
+from bertune.data.features import ROW_WEIGHT, TEXT_FEATURES, Feature, Record
 from bertune.data.in_memory import outputs_of
 from bertune.data.records import AnyRecords, read_records
 from bertune.errors import unlogged
@@ -96,7 +96,11 @@ def linear_head(job: ResolvedRun, stored: AnyRecords) -> dict[str, Any]:
         vectors = np.concatenate([own[: len(record["tag_ids"])] for own, record in zip(found, records, strict=True)])
     else:
         labels, vectors = np.array([record["label_ids"] for record in records]), np.stack(found)
-    weights, bias = _fit(layer, *layer.examples(vectors, labels))
+    known, targets = layer.examples(np.arange(len(vectors)), labels)
+    row_weights = (
+        np.array([x.get(ROW_WEIGHT, 1) for x in records], np.float32)[known] if ROW_WEIGHT in records[0] else None
+    )
+    weights, bias = _fit(layer, vectors[known], targets, row_weights)
     _log.debug("The head starts from a linear fit on the frozen vectors of %s records.", f"{len(records):,}")
     # Where the checkpoint has no pooler, the fit holds only for the random one that it was made with.
     part_of = job.model.backbone.part_of
@@ -117,10 +121,12 @@ def _named_labels(job: ResolvedRun, layer: LinearLayer) -> list[Record]:
     return [{**text, "label_ids": number} for number, text in enumerate(texts)]
 
 
-def _fit(layer: LinearLayer, vectors: Any, targets: Any) -> tuple[Any, Any]:
+def _fit(layer: LinearLayer, vectors: Any, targets: Any, row_weights: Any = None) -> tuple[Any, Any]:
     """The weights, [H, K], and the bias that minimize the head's own loss, with a penalty on the weights."""
     center = vectors.mean(0)
     scale = np.sqrt(np.square(vectors - center).sum(1).mean()) or 1
     inputs = np.column_stack([(vectors - center) / scale, np.ones(len(vectors), np.float32)])  # [N, H + 1]
-    weights = fitted_weights(inputs, layer.units, lambda logits: layer.loss(logits, targets), _VARIANCE, 100)
+    weights = fitted_weights(
+        inputs, layer.units, lambda logits: layer.loss(logits, targets, row_weights), _VARIANCE, 100
+    )
     return np.float32(weights[:-1] / scale), np.float32(weights[-1] - center @ weights[:-1] / scale)

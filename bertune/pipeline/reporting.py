@@ -15,7 +15,7 @@ from bertune import storage
 from bertune.data.cache import find_examples, read_examples
 from bertune.estimator import history
 from bertune.metrics.tallies import Tallies
-from bertune.pipeline.evidence import repeating
+from bertune.pipeline.evidence import columns, repeating
 from bertune.pipeline.evidence.answering import Answerer
 from bertune.pipeline.evidence.data_checks import check_samples, split_counts
 from bertune.pipeline.evidence.explaining import explain_errors, has_whole_texts
@@ -57,11 +57,14 @@ def write_reports(answerer: Answerer, evaluation: Evaluation, has_tuned: bool) -
     for task in evaluation.tasks:
         own, name = task.member.folder_in(job.results_folder), task.member.name
         review, sample = _review(task)
-        splits = _splits(job, run.inputs, task, sample)
+        train = _training_examples(job, run.inputs, task)
+        splits = _splits(train, task, sample)
         if _has_texts(task, review) and job.settings.evaluation.explain_errors:
             explain_errors(answerer, task, review)
         baselines = _baselines(answerer, task, review, splits, making.could_choose)
-        report, contests[name] = _task_report(task, review, baselines, name, own)
+        parts, importances = columns.parts_alone(task, train() if train else None)
+        report, contests[name] = _task_report(task, review, [*baselines, *parts], name, own)
+        report |= {"columns": importances, "by_value": columns.scores_by_value(task, review, contests[name].measures)}
         main = report["headline"][0]["name"]
         report |= shared | {"data": _data(run.inputs, task, splits, trained)}
         report["curves"] = _curves(job, main, task.member.key)
@@ -179,17 +182,20 @@ def _task_report(
     return report | analysis.analyse(review, tallies, contest, names), contest
 
 
-def _splits(job: Job, inputs: Mapping[str, Any], task: Scored, sample: Callable[[Any], Sample]) -> _Splits:
-    entry, splits = job.data.get(Split.TRAIN), _Splits()
+def _training_examples(job: Job, inputs: Mapping[str, Any], task: Scored) -> Callable[[], Iterable[Any]] | None:
+    """What reads them anew, if the cache still has them."""
+    entry = job.data.get(Split.TRAIN)
     caches = [cache_folder(job.settings), *job.folder.caches]
     if entry:
         paths = entry.examples_paths
     else:
         paths = find_examples(caches, Split.TRAIN.value, inputs["train"]["sha256"]) if "train" in inputs else []
-    if paths:
-        splits["train"] = lambda: map(sample, job.tasks.examples_of(task.member, read_examples(*paths)))
-    splits["dev"] = lambda: map(sample, task.examples)
-    return splits
+    return (lambda: job.tasks.examples_of(task.member, read_examples(*paths))) if paths else None
+
+
+def _splits(train: Callable[[], Iterable[Any]] | None, task: Scored, sample: Callable[[Any], Sample]) -> _Splits:
+    splits: _Splits = {"train": lambda: map(sample, train())} if train else {}
+    return splits | {"dev": lambda: map(sample, task.examples)}
 
 
 def _data(inputs: Mapping[str, Any], task: Scored, splits: _Splits, trained: npt.NDArray[Any]) -> dict[str, Any]:

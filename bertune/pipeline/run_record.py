@@ -52,6 +52,8 @@ class RunRecord:
             storage.copy_file(source, folder / name)
         if settings.do_train:
             _save_seen_texts(job)
+            for member in job.tasks.members:
+                member.write_files(member.folder_in(folder))
         write_run(folder, content)
         if settings.batches.write_padded_records:
             (member,) = job.tasks.members

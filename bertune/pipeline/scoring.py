@@ -75,7 +75,7 @@ class Scorer:
 
     def _score_task(self, member: Member, decoded: Iterator[Decoded]) -> Scored:
         examples, predictions, losses = [], [], []
-        for example, windows, prediction in decoded:
+        for example, windows, prediction in member.task.weighed_on_dev(decoded):
             examples.append(example)
             predictions.append(compact(prediction))
             loss, weight = (sum(float(window.outputs[x]) for window in windows) for x in ("loss", "loss_weight"))

@@ -2,7 +2,7 @@
 
 import csv
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from bertune import storage
@@ -17,6 +17,14 @@ class InputExample:
     text_a: str
     text_b: str | None = None
     label: Any = None
+
+
+@dataclass
+class TableExample(InputExample):
+    """With other `cells` of its row, by their columns' names, and how much it counts in training."""
+
+    cells: dict[str, Any] = field(default_factory=dict)
+    weight: float | None = None
 
 
 class DataProcessor:

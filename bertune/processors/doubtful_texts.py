@@ -26,7 +26,8 @@ def noted(prediction: Prediction, member: Member, example: Any, windows: Sequenc
 
 
 def _note(member: Member, example: Any, windows: Sequence[Window]) -> str | None:
-    if not member.task.reads_text:
+    # A row's other cells give an answer its meaning, whatever the text.
+    if not member.task.reads_text or member.task.feature_columns:
         return None
     try:
         texts = member.task.report_sample(example).texts

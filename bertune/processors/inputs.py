@@ -149,6 +149,7 @@ class TaskSetup:
     checkpoint that bertune did not train. `parent` is as `saved`, of the trained model that training starts from.
     `may_tune` lets the task choose a threshold on dev unasked: only training may change a model's answers.
     `published` reads what a model of sentence-transformers does to a text before it is tokenized.
+    `folder` has the task's `files`, where `saved` is of a trained model.
     """
 
     inputs: TaskInputs
@@ -164,6 +165,7 @@ class TaskSetup:
     parent: Mapping[str, Any] | None = None
     may_tune: bool = False
     published: Callable[[], Mapping[str, Any]] = dict
+    folder: Path | None = None
 
     def settled(self, options_class: type[Options]) -> Options:
         """A task's options: each as it was given, or else as it was saved, or else its default."""

@@ -1,6 +1,7 @@
 """Raw input for a loaded model, checked against the fields that its task takes."""
 
 import datetime
+import decimal
 import difflib
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,6 +16,8 @@ from bertune.errors import InputError, excerpt, listing
 
 # The kinds of field. Words are a text, or a list of its words.
 TEXT, OPTIONAL_TEXT, WORDS, TEXTS, NUMBERS = "text", "optional text", "words", "texts", "numbers"
+# That of a feature column. It may be blank, and may not be left out.
+CELL = "cell"
 
 _DESCRIPTIONS = {
     TEXT: "a text",
@@ -22,6 +25,7 @@ _DESCRIPTIONS = {
     WORDS: "a text or a list of words",
     TEXTS: "a list of one text or more",
     NUMBERS: "a list of finite numbers",
+    CELL: "a text, a finite number or null",
 }
 # Of a pair of texts that belong together, the first is the one to embed.
 _USUAL_TEXT_NAMES = ((*TEXT_NAMES[0], "anchor"), *TEXT_NAMES[1:])
@@ -64,7 +68,7 @@ def _fields_by_column(
     by_column = {name: name for own in sources.values() for name in own}
     if set(sources) - {"id"}:
         return by_column
-    required = [name for name, kind in kinds.items() if kind != OPTIONAL_TEXT]
+    required = [name for name, kind in kinds.items() if kind not in (OPTIONAL_TEXT, CELL)]
     others = [name for name in names if name not in by_column]
     if len(others) == len(required):
         return by_column | dict(zip(others, required, strict=True))
@@ -106,6 +110,15 @@ def cell_text(cell: Any) -> Any:
     return str(cell) if isinstance(cell, int | float | datetime.date) else cell
 
 
+def feature_cell(cell: Any) -> Any:
+    """As `cell_text`, but a fraction stays a number, since its point might be misread."""
+    if isinstance(cell := plain_cell(cell), list | tuple) and all(isinstance(item, str | int | float) for item in cell):
+        return "; ".join(map(cell_text, cell))
+    if isinstance(cell, decimal.Decimal):
+        cell = float(cell)
+    return cell if isinstance(cell, float) and not (is_missing(cell) or cell.is_integer()) else cell_text(cell)
+
+
 def checked_fields(
     given: Any, kinds: Mapping[str, str], place: str, columns: Mapping[str, Sequence[str]] | None = None
 ) -> dict[str, Any]:
@@ -126,6 +139,11 @@ def checked_fields(
         fields = dict(zip(kinds, given if is_in_order else [given], strict=False))
     if not isinstance(fields.get("id"), str | int | None):
         raise InputError(f"{place}: its id should be a text or a whole number.")
+    if lacking := [name for name, kind in kinds.items() if kind == CELL and name not in fields]:
+        raise InputError(
+            f"{place} lacks {listing(map(repr, lacking))}, which the model reads. Give each, if only as null."
+        )
+    fields |= {name: feature_cell(fields[name]) for name, kind in kinds.items() if kind == CELL}
     for name, kind in kinds.items():
         if not _fits(fields.get(name), kind):
             raise InputError(f"{place}: {name} should be {_DESCRIPTIONS[kind]}, and is missing or is not.")
@@ -201,7 +219,7 @@ def _check_other_keys(
     place: str,
 ) -> None:
     """A row may have any column beside its fields, unless that was plainly meant to be read."""
-    lacking = [field for field in kinds if field not in sources]
+    lacking = [field for field in kinds if field not in sources and kinds[field] != CELL]
     lacks_required = any(kinds[field] != OPTIONAL_TEXT for field in lacking)
     for key in others:
         if key in kinds and key not in columns.get(key, ()) and len(columns.get(key, ())) > 1:
@@ -227,6 +245,8 @@ def _as_kind(cell: Any, kind: str) -> Any:
 
 
 def _fits(value: Any, kind: str) -> bool:
+    if kind == CELL and isinstance(value, float):
+        return math.isfinite(value)
     if kind == NUMBERS:
         try:
             numbers = np.asarray(value)

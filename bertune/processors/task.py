@@ -2,7 +2,7 @@
 
 import abc
 import math
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,6 +12,7 @@ from bertune.data.features import Record
 from bertune.errors import InputError, RunError
 from bertune.processors.answers import Answer
 from bertune.processors.answers import Prediction as Prediction
+from bertune.processors.columns.cells import Column
 from bertune.processors.inputs import MissingSplitError, Split, TaskInputs, TaskSetup
 from bertune.processors.text_encoder import TextEncoder
 from bertune.reports.review import Case, Review, Sample
@@ -45,6 +46,14 @@ class Window(NamedTuple):
     outputs: Mapping[str, Any]
 
 
+class ColumnEvidence(NamedTuple):
+    """The dev rows' answers from each part of a model with feature columns. `importances` begin with the text's."""
+
+    text_alone: Sequence[Prediction]
+    columns_alone: Sequence[Prediction] | None
+    importances: Sequence[float]
+
+
 Decoded = tuple[Any, Sequence[Window], Prediction]
 WithRecords = Iterator[tuple[Any, Sequence[Record]]]
 
@@ -72,6 +81,8 @@ class Task(abc.ABC):
             its own `featurize` or `example_from` does not inherit this.
         learns_labels: Its labels come from the training file, and are lost with the run's `run.json`.
         takes_recipe: A new run has `--recipe=auto` unless told otherwise. A subclass does not inherit this.
+        feature_columns: The columns beside the text on which its answers depend.
+        mean_row_weight: That of the `weight` of its training examples, if they have one.
     """
 
     answer = Answer()
@@ -87,6 +98,8 @@ class Task(abc.ABC):
     learns_labels = False
     takes_recipe = False
     reads_plain_text = False
+    feature_columns: Sequence[Column] = ()
+    mean_row_weight: float | None = None
 
     def __init_subclass__(cls) -> None:
         if vars(cls).keys() & {"featurize", "example_from"} and "reads_plain_text" not in vars(cls):
@@ -174,6 +187,27 @@ class Task(abc.ABC):
     def adopt(self, results: Mapping[str, float]) -> bool:
         """Takes what was tuned on dev from the final results. True if `notes` are to be saved again."""
         return False
+
+    # A table's other columns.
+
+    def learn_columns(self, examples: Iterable[Any]) -> None:  # noqa: B027
+        """Is given the examples that train the network, before they do."""
+
+    def files(self) -> Mapping[str, bytes]:
+        """What it has learned beside the network, by file name. They come back in `TaskSetup.folder`."""
+        return {}
+
+    def weighed_on_dev(self, decoded: Iterator[Decoded]) -> Iterable[Decoded]:
+        """The dev rows' predictions as they are to be scored."""
+        return decoded
+
+    def report_columns(self, train: Iterable[Any] | None, dev: Sequence[Any]) -> ColumnEvidence | None:
+        """For the report, of the dev rows that were scored last."""
+        return None
+
+    def cells_to_score_by(self, read: Callable[[], Iterable[Any]]) -> Mapping[str, Sequence[str]]:
+        """The cells of each column by whose values the report gives scores. `read` reads the dev examples anew."""
+        return {}
 
     # How records reach the model.
 

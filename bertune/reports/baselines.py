@@ -12,6 +12,7 @@ from bertune.reports.pages import number
 from bertune.reports.review import Review
 
 TF_IDF, BM25, UNTUNED = "TF-IDF", "BM25", "the untuned model"
+TEXT_ALONE, COLUMNS_ALONE = "the text alone", "the columns alone"
 COUNTING_WORDS = (TF_IDF, BM25)
 BETTER, WORSE, NO_BETTER, UNCLEAR = "better", "worse", "no better", "unclear"
 # With fewer, an interval is too narrow to show that there is no gain.

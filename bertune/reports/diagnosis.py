@@ -130,6 +130,10 @@ def _of_baselines(report: Mapping[str, Any], making: Making) -> Iterator[Finding
         remedy = f"{making.recipe()}A larger `init_checkpoint` or more rows may help."
         if outcome["name"] == baselines.UNTUNED:
             remedy = f"Try another {making.flag('learning_rate')} or more rows, or use that model as it is."
+        elif outcome["name"] == baselines.TEXT_ALONE:
+            remedy = "The text may be all that the task needs. Without `feature_columns`, the model asks for less."
+        elif outcome["name"] == baselines.COLUMNS_ALONE:
+            remedy = "The text adds nothing to them. Check that each of them is known before the label is."
         elif outcome["name"] in baselines.COUNTING_WORDS:
             remedy += " Or words may be all that the task needs."
         yield Finding(f"no better than {outcome['name']}", baselines.as_verdict(outcome), remedy, "headline")
@@ -168,7 +172,8 @@ def _of_data(report: Mapping[str, Any], making: Making) -> Iterator[Finding]:
         yield Finding("leak", text, "They flatter the scores. Remove them from one of the files.", "overlap")
     for split in splits:
         of_all = f"of the {split['used']:,} {split['name']} examples"
-        if (blank := report["data"]["blank"].get(split["name"], 0)) > _WORRYING_BLANK_SHARE * split["used"]:
+        blank = report["data"]["blank"].get(split["name"], 0)
+        if blank > _WORRYING_BLANK_SHARE * split["used"] and not report.get("columns"):
             remedy = "Their answer can only be guessed. Fill them in, or remove them."
             yield Finding("blank texts", f"{blank:,} {of_all} are blank.", remedy, "data")
         if split["unknown_share"] > WORRYING_UNKNOWN_SHARE:

@@ -37,7 +37,7 @@ _ALL_POSITIONS = 2**31
 
 def resolve(given: RunSettings, machine: Machine, clock: Clock | None = None) -> ResolvedRun:
     """All that a job on this machine is to run with."""
-    settings, advice = _with_recipe(given, machine, clock) if given.do_train else (given, None)
+    settings, advice = _with_recipe(_with_dev_rows(given), machine, clock) if given.do_train else (given, None)
     run = resolve_model(settings)
     precision = choose_precision(run.settings, run.model.origin, machine)
     return dataclasses.replace(run, settings=run.settings.with_flags({"precision": precision}), advice=advice)
@@ -93,6 +93,14 @@ def open_model(
 def before_training(settings: RunSettings, empty_folder: Path) -> RunSettings:
     """Those with which the model answers as it did before its run, since it then finds no checkpoint."""
     return settings.with_flags({"output_dir": empty_folder, "do_train": False})
+
+
+def _with_dev_rows(settings: RunSettings) -> RunSettings:
+    """Training with feature columns always evaluates, since only dev rows show how far to trust the network."""
+    own_run = SavedRun.read(settings.output_dir)
+    asked = [own.options.feature_columns for own in (settings.inputs, *(task.inputs for task in settings.tasks))]
+    asked += [task.notes.get("feature_columns") for task in (own_run.tasks if own_run else ())]
+    return settings.with_flags({"do_eval": True}) if any(asked) else settings
 
 
 def _with_recipe(settings: RunSettings, machine: Machine, clock: Clock | None) -> tuple[RunSettings, Advice | None]:

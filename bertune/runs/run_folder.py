@@ -45,6 +45,7 @@ TRAINING = (
     *("checkpoint", "train_log.jsonl", "seen_texts.npz", "training_ended.json", "eval/history.json"),
     *("export/best/*", "results_of_step_*/*", *RESULTS),
 )
+TABLE_MODELS = _of_each_task("table_model.npz")
 TRIALS = ("results.txt", "results.json")
 FOLDS = (*TRIALS, *_of_each_task("out_of_fold_predictions.jsonl", "likely_wrong_labels.csv"))
 # A search keeps the answers of its first trial here.

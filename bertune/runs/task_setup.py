@@ -114,6 +114,7 @@ def _task_setup(settings: RunSettings, model: ModelSource, earlier: Earlier) -> 
         eval_batch_size=settings.batches.eval_batch_size,
         published=functools.partial(sentence_models.text_settings, origin.pretrained),
         may_tune=settings.may_choose_on_dev(),
+        folder=earlier.folder if isinstance(earlier, SavedRun) else None,
         is_original=not (settings.do_train or origin.own_run or origin.parent_run or is_published),
     )
 

@@ -15,6 +15,8 @@ def written_names(task: ResolvedRun) -> list[str]:
     settings, names = task.settings, [run_folder.RUN_FILE]
     if settings.do_train:
         names += run_folder.TRAINING
+        if any(member.task.feature_columns for member in task.tasks.members):
+            names += run_folder.TABLE_MODELS
     if settings.do_eval:
         names += run_folder.RESULTS
     if settings.do_predict:

@@ -14,6 +14,7 @@ _FIELDS = {
     requests.WORDS: {"type": ["string", "array"], "items": _TEXT},
     requests.TEXTS: {"type": "array", "items": _TEXT, "minItems": 1},
     requests.NUMBERS: {"type": "array", "minItems": 1},
+    requests.CELL: {"type": ["string", "number", "boolean", "null"]},
 }
 # What a row may hold depends on how the model was trained, and only the model can judge it.
 _ANY_ROW = {"type": "object", "description": "A row as in the training file. Other columns are passed over."}

@@ -21,7 +21,7 @@ from bertune.processors import Window
 from bertune.processors.answers.explanations import MAX_CHARACTERS, Explanation, can_explain, is_short_enough
 from bertune.processors.doubtful_texts import noted
 from bertune.processors.multitask.members import Member, Row
-from bertune.processors.requests import checked_fields, split_inputs
+from bertune.processors.requests import CELL, checked_fields, split_inputs
 from bertune.processors.task import Decoded, Prediction, check_not_nan
 from bertune.runs.resolve import open_model
 from bertune.runs.resolved_run import ResolvedRun
@@ -117,9 +117,13 @@ class Predictor:
         return {member.scope: member.task.input_fields() for member in self._task.tasks.members}
 
     def describe(self) -> list[dict[str, Any]]:
-        """Each task's `name`, its `fields`, the training `columns` that may stand for them, and any labels or tags."""
+        """Each task's `name`, its `fields`, the training `columns` that may stand for them, and any labels or tags.
+
+        A model with feature columns also has `cells`, which says how each is read.
+        """
         return [
             {"name": x.scope, "fields": x.task.input_fields(), "columns": x.task.input_columns()}
+            | ({"cells": {c.name: c.description() for c in x.task.feature_columns}} if x.task.feature_columns else {})
             | {"explains": can_explain(x.task)}
             | {key: names for key, names in x.describe().items() if key in ("labels", "tags")}
             for x in self._task.tasks.members
@@ -218,7 +222,10 @@ class Predictor:
             return unread_span(fields[name], self._task.model.encoder, lambda x: model_input({name: x}) == whole)
 
         whole = model_input({})
-        spans = {name: span_in(name) for name in processor.input_fields() if isinstance(fields[name], str)}
+        texts = [
+            name for name, kind in processor.input_fields().items() if kind != CELL and isinstance(fields[name], str)
+        ]
+        spans = {name: span_in(name) for name in texts}
         return [{"field": name, "start": span[0], "end": span[1]} for name, span in spans.items() if span]
 
     def twin(self) -> "Predictor":

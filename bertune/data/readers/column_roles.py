@@ -50,6 +50,7 @@ class Roles(NamedTuple):
     """Positions from 0. `labels` has several where each label has a column of its own.
 
     `more_texts` are joined to the text. `unused_texts` look like texts, have no role, and do not give the label away.
+    `others` are all that have no role.
     """
 
     text: int
@@ -58,6 +59,7 @@ class Roles(NamedTuple):
     id: int | None
     more_texts: tuple[int, ...] = ()
     unused_texts: tuple[int, ...] = ()
+    others: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,8 @@ class Wanted:
     """What a task asks of a table. `remembered` are the columns it trained on, used where this file has them too.
 
     `is_earlier_run` is for a run that an earlier release began. It must go on with the rows that it had, so nothing
-    that was learned about files since then applies.
+    that was learned about files since then applies. `further` are names of columns that the task reads too, and that
+    are therefore not taken for the text or the label. With `reads_others` it reads all that are left.
     """
 
     given: ColumnChoice
@@ -77,13 +80,15 @@ class Wanted:
     pair_names: Tiers = PAIR_NAMES
     label_kind: LabelKind = LabelKind.ONE_LABEL
     is_earlier_run: bool = False
+    further: Sequence[str] = ()
+    reads_others: bool = False
 
     def is_header(self, cells: Sequence[Any]) -> bool:
         names = {plain_name(cell) for cell in cells if isinstance(cell, str)}
         chosen = [getattr(x, field.name) or "" for x in (self.given, self.remembered) for field in fields(ColumnChoice)]
         chosen += [part for choice in chosen for part in choice.split(",")]
         groups = (*self.text_names, *self.label_names, *self.pair_names)
-        known = [*chosen, *(name for group in groups for name in group)]
+        known = [*chosen, *self.further, *(name for group in groups for name in group)]
         return any(plain_name(name) in names for name in known if name and not _is_position(name))
 
 
@@ -123,8 +128,21 @@ class RoleFinder:
         self._take(*self._spans, *(names.index(name) for kind in LabelKind for name in export.answer_columns(kind)))
 
     def find(self) -> Roles:
+        return self._roles()._replace(others=tuple(self._free))
+
+    def by_name(self, flag: str, name: str) -> int:
+        """Never by position, since a file to predict has no label, and so other positions."""
+        position = self._position(name) if name in self._names or not _is_position(name) else None
+        if position is None:
+            hint = did_you_mean(name, self._names) if self._names else " Give the file a header."
+            raise InputError(f"{self._place}: has no column {name!r} for `{flag}`. It has {self._columns()}.{hint}")
+        return position
+
+    def _roles(self) -> Roles:
         given, wanted = self._wanted.given, self._wanted
         is_lone = len(self._free) == 1 and not wanted.needs_labels
+        further = set(map(plain_name, wanted.further))
+        self._take(*(column for column, name in enumerate(self._plain) if name in further and not is_lone))
         text, *more_texts = self._free if is_lone else self._chosen_texts() or [None]
         self._take(*more_texts)
         pair = self._flagged("text_pair_column", given.text_pair_column)

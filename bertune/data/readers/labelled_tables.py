@@ -103,7 +103,8 @@ class LabelledTable:
         flags = [f"`{flag}={excerpt(column)}`" for flag, column in vars(chosen).items() if column is not None]
         kinds = dict.fromkeys(filter(None, [self.export.tool, self._table.kind, None if self.names else "no header"]))
         _log.info("%s (%s) is read as %s.", path, ", ".join(kinds), " ".join(flags))
-        if self._wanted.needs_labels and (unread := [self._name(column) for column in self.unread_texts()]):
+        tells_of_texts = self._wanted.needs_labels and not self._wanted.reads_others
+        if tells_of_texts and (unread := [self._name(column) for column in self.unread_texts()]):
             joined = shlex.quote(",".join([str(chosen.text_column), *unread]))
             _log.warning(
                 "%s: the text in %s is not read. To use it, pass `text_column=%s`.",
@@ -121,6 +122,21 @@ class LabelledTable:
             return None
         finder = RoleFinder(self.export, self._width, [], self._wanted)
         return finder.further(flag, choice, names, (roles.text, roles.pair, roles.id, *roles.more_texts))
+
+    def named_column(self, flag: str, name: str, may_have_role: bool = False) -> int:
+        column = RoleFinder(self.export, self._width, [], self._wanted).by_name(flag, name)
+        if (roles := self._roles) and not may_have_role:
+            for role, columns in {"label": roles.labels, "text": (roles.text, roles.pair, *roles.more_texts)}.items():
+                if column in columns:
+                    raise InputError(f"{self._table.path}: {name!r} is the {role}. Take it out of `{flag}`.")
+        return column
+
+    def other_columns(self) -> dict[str, int]:
+        """Those with a name and no role."""
+        return {self.names[column]: column for column in self._roles.others} if self._roles and self.names else {}
+
+    def has_rows(self) -> bool:
+        return self._roles is not None
 
     def unread_texts(self) -> tuple[int, ...]:
         return self._roles.unused_texts if self._roles else ()

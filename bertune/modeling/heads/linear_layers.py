@@ -17,6 +17,8 @@ class LinearLayer(abc.ABC):
 
     # Whether each vector has exactly one of the labels.
     is_exclusive = False
+    # How far a logit should move for a slope of 1. A probability's loss is at most a quarter as curved as a number's.
+    usual_step = 4.0
 
     def __init__(self, units: int, class_weights: Sequence[float] | None = None, is_by_token: bool = False) -> None:
         self.units = units
@@ -27,9 +29,20 @@ class LinearLayer(abc.ABC):
         """The vectors that have a label, and their targets, [N, K]."""
         return vectors, np.float32(labels).reshape(-1, self.units)
 
-    @abc.abstractmethod
-    def loss(self, logits: Any, targets: Any) -> tuple[float, Any]:
+    def loss(self, logits: Any, targets: Any, row_weights: Any = None) -> tuple[float, Any]:
         """Its sum, and its slope at each of the logits, [N, K]."""
+        losses, slopes = self._losses(logits, targets)
+        if row_weights is not None:
+            losses, slopes = losses * row_weights[:, None], slopes * row_weights[:, None]
+        return float(losses.sum(dtype=float)), slopes
+
+    @abc.abstractmethod
+    def _losses(self, logits: Any, targets: Any) -> tuple[Any, Any]:
+        """With their slopes, each [N, K]."""
+
+    def noise(self, loss: float, rows: float) -> float:
+        """What a summed loss is divided by to be a negative log-likelihood."""
+        return 1.0
 
 
 class SoftmaxLayer(LinearLayer):
@@ -39,21 +52,26 @@ class SoftmaxLayer(LinearLayer):
         is_known = labels >= 0
         return vectors[is_known], (labels[is_known, None] == np.arange(self.units)) * self._class_weights
 
-    def loss(self, logits: Any, targets: Any) -> tuple[float, Any]:
+    def _losses(self, logits: Any, targets: Any) -> tuple[Any, Any]:
         logs = log_softmax(logits, axis=1)
-        return -float((targets * logs).sum(dtype=float)), np.exp(logs) * targets.sum(1, keepdims=True) - targets
+        return -targets * logs, np.exp(logs) * targets.sum(1, keepdims=True) - targets
 
 
 class SigmoidLayer(LinearLayer):
-    def loss(self, logits: Any, targets: Any) -> tuple[float, Any]:
+    def _losses(self, logits: Any, targets: Any) -> tuple[Any, Any]:
         present, absent = targets * self._class_weights, 1 - targets
-        loss = (present * np.logaddexp(0, -logits) + absent * np.logaddexp(0, logits)).sum(dtype=float)
-        return float(loss), (present + absent) * expit(logits) - present
+        losses = present * np.logaddexp(0, -logits) + absent * np.logaddexp(0, logits)
+        return losses, (present + absent) * expit(logits) - present
 
 
 class SquaredErrorLayer(LinearLayer):
-    def loss(self, logits: Any, targets: Any) -> tuple[float, Any]:
-        return float(np.square(logits - targets).sum()) / 2, logits - targets
+    usual_step = 1.0
+
+    def _losses(self, logits: Any, targets: Any) -> tuple[Any, Any]:
+        return np.square(logits - targets) / 2, logits - targets
+
+    def noise(self, loss: float, rows: float) -> float:
+        return max(2 * loss / max(rows, 1), 1e-4)
 
 
 def fitted_weights(

@@ -1,4 +1,4 @@
-"""Heads made of other heads: one that learns from a teacher, and one that serves several tasks."""
+"""Heads made of other heads, which weigh rows, learn from a teacher, or serve several tasks."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -6,21 +6,18 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from bertune.data.features import HAS_LABEL, TASK_ID, TEACHER_OUTPUTS, Feature, Record, of_task, prefixed
+from bertune.data.features import HAS_LABEL, ROW_WEIGHT, TASK_ID, TEACHER_OUTPUTS, Feature, Record, of_task, prefixed
 from bertune.modeling.encoder import Encoder
 from bertune.modeling.heads import TRAINING_PROGRESS, Head, HeadResult, PooledHead, Tensors
+from bertune.modeling.heads.linear_layers import LinearLayer
 from bertune.modeling.ops import TASK_SCOPE
 
 
 @dataclass(frozen=True)
-class DistillingHead(Head):
-    """Trains `head` towards `g * gold + (1 - g) * teacher`, and towards the teacher alone where there is no label.
+class _AroundHead(Head):
+    """Is `head`, but for how it trains."""
 
-    `g` is `1 - teacher_weight`, or with None the share of the steps that are done (Clark et al., 2019).
-    """
-
-    head: PooledHead
-    teacher_weight: float | None = None
+    head: Head
 
     @property
     def reads_stream(self) -> bool:  # type: ignore[override]
@@ -34,12 +31,42 @@ class DistillingHead(Head):
     def label_features(self) -> tuple[Feature, ...]:
         return self.head.label_features
 
+    def weight_of(self, record: Record) -> float:
+        return self.head.weight_of(record)
+
+
+@dataclass(frozen=True)
+class WeightedHead(_AroundHead):
+    """Multiplies each training record's loss by its weight. A step is not evened out, or a heavy row would not tell."""
+
+    reads_stream = _AroundHead.reads_stream
+
+    @property
+    def training_features(self) -> tuple[Feature, ...]:
+        return (*self.head.training_features, Feature(ROW_WEIGHT, "float32"))
+
+    def linear_layer(self) -> LinearLayer | None:
+        return self.head.linear_layer()
+
+    def __call__(self, encoder: Encoder, features: Tensors) -> HeadResult:
+        result = self.head(encoder, features)
+        return result._replace(losses=result.losses * features[ROW_WEIGHT]) if encoder.is_training else result
+
+
+@dataclass(frozen=True)
+class DistillingHead(_AroundHead):
+    """Trains `head` towards `g * gold + (1 - g) * teacher`, and towards the teacher alone where there is no label.
+
+    `g` is `1 - teacher_weight`, or with None the share of the steps that are done (Clark et al., 2019).
+    """
+
+    head: PooledHead
+    teacher_weight: float | None = None
+    reads_stream = _AroundHead.reads_stream
+
     @property
     def training_features(self) -> tuple[Feature, ...]:
         return (Feature(TEACHER_OUTPUTS, "float32", shape=(self.head.units,)), Feature(HAS_LABEL))
-
-    def weight_of(self, record: Record) -> float:
-        return self.head.weight_of(record)
 
     def __call__(self, encoder: Encoder, features: Tensors) -> HeadResult:
         if not encoder.is_training:

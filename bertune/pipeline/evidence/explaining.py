@@ -6,6 +6,7 @@ from bertune.pipeline.evidence.answering import Answerer
 from bertune.pipeline.scoring import Scored
 from bertune.processors import InputExample, Split
 from bertune.processors.answers import explanations
+from bertune.processors.data_processor import TableExample
 from bertune.reports.errors import in_fair_order
 from bertune.reports.review import Review
 
@@ -18,7 +19,10 @@ _SHOWN_WORDS = 3
 
 def has_whole_texts(task: Scored) -> bool:
     """Not so for the original's records, which keep only ids, nor for a subclass's own examples or answers."""
-    is_usual = type(task.examples[0]) is InputExample and task.predictions[0].keys() & {"probabilities", "value"}
+    is_usual = type(task.examples[0]) in (InputExample, TableExample) and task.predictions[0].keys() & {
+        "probabilities",
+        "value",
+    }
     return bool(is_usual) and explanations.can_explain(task.member.task)
 
 

@@ -62,7 +62,8 @@ class Explanation:
 
     def _without(self, example: Any, field: str, start: int, end: int) -> Any:
         text = self._texts[field]
-        return self._task.example_from({**self._texts, field: f"{text[:start]} {text[end:]}"}, example.guid)
+        cells = {column.name: example.cells[column.name] for column in self._task.feature_columns}
+        return self._task.example_from({**cells, **self._texts, field: f"{text[:start]} {text[end:]}"}, example.guid)
 
     def found(self, prediction: Prediction, of_variants: Sequence[Prediction], label: str | None = None) -> Any:
         """The `explained` label, which is the likeliest unless given, and its `words`, the most in favour first.

@@ -84,6 +84,10 @@ class Tables(Reader):
     def takes_pairs(self) -> bool | None:
         return self._is_pair
 
+    def further_columns(self, split: Split) -> tuple[Sequence[str], bool]:
+        """The names of the other columns that it reads, and whether it reads all that are left."""
+        return (), False
+
     def open_table(self, path: Path, split: Split) -> LabelledTable:
         inputs = self.setup.inputs
         # The training file is read twice, and must be read the same way each time.
@@ -94,6 +98,7 @@ class Tables(Reader):
             remembered, is_pair = self._columns, self._is_pair
         options = self.setup.settled(TableOptions)
         is_earlier_run = not self.settles_doubts(split)
+        further, reads_others = self.further_columns(split)
         wanted = Wanted(
             inputs.columns,
             remembered,
@@ -103,6 +108,8 @@ class Tables(Reader):
             text_names=self.text_names,
             label_kind=self.label_kind,
             is_earlier_run=is_earlier_run,
+            further=further,
+            reads_others=reads_others,
         )
         rules = RowRules(split is Split.TEST, False if is_earlier_run else options.footer, options.unmarked_rows)
         labels = None if is_source else self.labels
@@ -138,7 +145,8 @@ class Tables(Reader):
                 texts = task.report_sample(example).texts
                 cells = [example.guid, texts[-1]] if row is None else row.cells[: len(names)]
                 own = ["; ".join(cell) if isinstance(cell, list) else cell or "" for cell in cells]
-                note = prediction_table.note(prediction, is_blank=not all(map(str.strip, texts)))
+                is_blank = not (task.feature_columns or all(map(str.strip, texts)))
+                note = prediction_table.note(prediction, is_blank)
                 yield [*own, *prediction_table.answer_columns(prediction, has_all).values(), note]
 
         answers = prediction_table.answer_columns(next(iter(results))[1], has_all)

@@ -10,12 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from bertune.data.readers.rows import LabelKind, as_list
-from bertune.data.readers.text_files import read_aligned
 from bertune.data.readers.tools.doccano import is_hash_joined, split_at_hashes
 from bertune.errors import InputError, excerpt, listing
-from bertune.processors.data_processor import InputExample
 from bertune.processors.formats.reader import Placed
-from bertune.processors.formats.tables import LABEL_FILE, WORDS_FILE, Tables, aligned_files
+from bertune.processors.formats.text_rows import TextTables
 from bertune.processors.inputs import Split, TaskSetup
 from bertune.processors.labels import are_numbers, one_label, parse_number, tidy_label
 from bertune.processors.learned_labels import SkippingOptions
@@ -31,21 +29,7 @@ _KEEP_ALL = "none"
 _log = logging.getLogger(__name__)
 
 
-class _TextTables(Tables):
-    def read_sentences(self, path: Path, split: Split) -> Iterator[Placed]:
-        """Examples whose `label` is the cell as it stands: a text, a list, or None in a file to predict."""
-        names = (WORDS_FILE,) if split is Split.TEST else (WORDS_FILE, LABEL_FILE)
-        if files := aligned_files(path, *names):
-            for number, (text, *label) in read_aligned(files, self.setup.inputs.reading.encoding, split is Split.TEST):
-                yield f"{files[-1]}:{number}", InputExample(None, text, None, label[0] if label else None)
-            return
-        for row in (table := self.open_table(path, split)):
-            text = " ".join(row.text) if isinstance(row.text, list) else row.text
-            yield row.place, InputExample(row.id, text, row.pair, row.label)
-        self.count_skipped(split, table.left_out)
-
-
-class OneLabelTables(_TextTables):
+class OneLabelTables(TextTables):
     """A cell with no label, or with several, is refused."""
 
     def read_file(self, path: Path, split: Split) -> Iterator[Placed]:
@@ -59,7 +43,7 @@ def _are_marks(labels: list[str], width: int) -> bool:
     return len(labels) == width and set(labels) <= {"0", "1"}
 
 
-class SeveralLabelsTables(_TextTables):
+class SeveralLabelsTables(TextTables):
     """A cell is a list, a list of zeros and ones, or labels with a separator between them."""
 
     label_kind = LabelKind.LABELS
@@ -132,7 +116,7 @@ class SeveralLabelsTables(_TextTables):
         return cell.split(min(used)) if used - {"#"} else [cell]
 
 
-class NumberTables(_TextTables):
+class NumberTables(TextTables):
     """Leaves out the rows whose number means none, and those with one of the `unwanted` labels.
 
     Attributes:

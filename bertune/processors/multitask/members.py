@@ -1,11 +1,12 @@
 """One task of a run, with its inputs, its settings and its hold-out."""
 
+import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from bertune import storage
-from bertune.data.features import Record, of_task
+from bertune.data.features import ROW_WEIGHT, Record, of_task
 from bertune.processors.holdout import Division, HoldoutOptions
 from bertune.processors.inputs import Split, TaskInputs, TaskSetup
 from bertune.processors.task import Featurized, Head, Task, Window
@@ -47,7 +48,13 @@ class Member:
     def prepare(self, setup: TaskSetup) -> None:
         self.inputs, self.encoder, self.settings = setup.inputs, setup.encoder, setup.settled(self.task.Options)
         self.division = Division((setup.saved or {}).get("held_out"))
-        self.task.prepare(setup)
+        self.task.prepare(dataclasses.replace(setup, folder=setup.folder and self.folder_in(setup.folder)))
+
+    def write_files(self, folder: Path) -> None:
+        """`folder` is the task's own."""
+        for name, content in self.task.files().items():
+            with storage.atomic_path(folder / name) as temporary:
+                temporary.write_bytes(content)
 
     def describe(self) -> dict[str, Any]:
         return self.task.describe()
@@ -58,7 +65,9 @@ class Member:
         return options | {"held_out": self.division.plan} | self.task.notes()
 
     def record_settings(self, split: Split) -> dict[str, Any]:
-        return self._options_that_shape("records") | self.task.record_settings(split)
+        weight = self.task.mean_row_weight if split is Split.TRAIN else None
+        of_weights = {"mean_row_weight": weight} if weight else {}
+        return self._options_that_shape("records") | of_weights | self.task.record_settings(split)
 
     def loss_settings(self) -> dict[str, Any]:
         return self._options_that_shape("training") | self.task.loss_settings()
@@ -94,9 +103,22 @@ class Member:
         return self.task.load_example({name: value for name, value in row.items() if name != LESSON})
 
     def featurize(self, rows: Sequence[Row], encoder: TextEncoder) -> Iterable[Featurized]:
-        return self.task.featurize([self.load_example(row) for row in rows], encoder)
+        featurized = self.task.featurize([self.load_example(row) for row in rows], encoder)
+        return map(self._weighted, rows, featurized) if self.task.mean_row_weight else featurized
+
+    def _weighted(self, row: Row, featurized: Featurized) -> Featurized:
+        """A row that has no weight, such as an unlabelled one, counts as much as the average one does."""
+        weight = 1.0 if row.get("weight") is None else row["weight"] / self.task.mean_row_weight
+        return featurized._replace(records=[{**record, ROW_WEIGHT: weight} for record in featurized.records])
 
     def create_head(self) -> Head:
+        if not self.task.mean_row_weight:
+            return self.unweighted_head()
+        from bertune.modeling.heads.mixture_heads import WeightedHead
+
+        return WeightedHead(self.unweighted_head())
+
+    def unweighted_head(self) -> Head:
         return self.task.create_head()
 
     def vary_record(self, record: Record, key: int) -> Record:

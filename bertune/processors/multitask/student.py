@@ -137,7 +137,7 @@ class Student(Member):
             records = [{**record, **more} for record in featurized.records]
             yield featurized._replace(records=records, counts={**(featurized.counts or {}), lesson["kind"]: 1})
 
-    def create_head(self) -> Head:
+    def unweighted_head(self) -> Head:
         from bertune.modeling.heads import PooledHead
         from bertune.modeling.heads.mixture_heads import DistillingHead
 

@@ -4,6 +4,8 @@ import math
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
+from bertune.processors.columns import links
+from bertune.processors.columns.options import ColumnOptions
 from bertune.processors.data_processor import InputExample
 from bertune.processors.formats.reader import Placed, Reader
 from bertune.processors.formats.tables import TableOptions
@@ -11,12 +13,12 @@ from bertune.processors.formats.text_tables import NumberTables, OneLabelTables,
 from bertune.processors.inputs import COLUMN_OPTIONS, READING_OPTIONS, TaskSetup
 from bertune.processors.learned_labels import LearningOptions, SkippingOptions
 from bertune.processors.registry import register
-from bertune.processors.task_with_reader import TaskWithReader
 from bertune.processors.texts.classification import ClassificationProcessor
 from bertune.processors.texts.multilabel import MultiLabelProcessor, ThresholdOptions
 from bertune.processors.texts.regression import RegressionProcessor
 from bertune.processors.texts.single_label import SingleLabelProcessor
 from bertune.processors.texts.two_classes import TwoClassOptions
+from bertune.processors.texts.with_columns import WithColumns
 from bertune.settings import setting
 
 # Any task with one answer for a whole text.
@@ -28,44 +30,47 @@ _SAME_SCALE = 4
 
 
 @register("classify")
-class ClassifyProcessor(SingleLabelProcessor):
+class ClassifyProcessor(WithColumns, SingleLabelProcessor):
     """One label for each text."""
 
-    class Options(LearningOptions, TableOptions, TwoClassOptions):
+    class Options(LearningOptions, TableOptions, TwoClassOptions, ColumnOptions):
         """classify."""
 
     options = _TABLE_OPTIONS
     takes_recipe = True
+    link = links.Softmax()
 
     def create_reader(self, setup: TaskSetup) -> Reader:
         return OneLabelTables(setup)
 
 
 @register("multilabel")
-class MultilabelFileProcessor(MultiLabelProcessor):
+class MultilabelFileProcessor(WithColumns, MultiLabelProcessor):
     """Any number of labels for each text. An empty cell means none."""
 
-    class Options(ThresholdOptions, TableOptions):
+    class Options(ThresholdOptions, TableOptions, ColumnOptions):
         """Several labels for a text."""
 
         label_separator: str | None = setting(None, "What separates the labels in a cell: a character, space or tab.")
 
     options = _TABLE_OPTIONS
     takes_recipe = True
+    link = links.Sigmoid()
 
     def create_reader(self, setup: TaskSetup) -> Reader:
         return SeveralLabelsTables(setup)
 
 
 @register("regress")
-class RegressProcessor(TaskWithReader, RegressionProcessor):
+class RegressProcessor(WithColumns, RegressionProcessor):
     """A number for each text. Targets are standardized for training, and answers are on the labels' own scale."""
 
-    class Options(SkippingOptions, TableOptions):
+    class Options(SkippingOptions, TableOptions, ColumnOptions):
         """regress."""
 
     options = _TABLE_OPTIONS
     takes_recipe = True
+    link = links.Identity()
     reader: NumberTables
 
     def create_reader(self, setup: TaskSetup) -> Reader:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
-from bertune.processors.data_processor import InputExample
+from bertune.processors.data_processor import InputExample, TableExample
 from bertune.processors.formats.record_files import TokenizedExample
 from bertune.processors.requests import OPTIONAL_TEXT, TEXT
 from bertune.processors.task import Featurized
@@ -34,7 +34,7 @@ def example_from(fields: Mapping[str, Any], place: str) -> InputExample:
 def load_example(fields: Mapping[str, Any]) -> InputExample:
     if "input_ids" in fields:
         return TokenizedExample(**fields)
-    return InputExample(**fields)
+    return TableExample(**fields) if "cells" in fields else InputExample(**fields)
 
 
 def group(example: InputExample) -> str | None:

@@ -163,14 +163,15 @@ async function generate(input) {
 }
 
 async function ask(form) {
-  const fields = [...form.elements].filter((field) => field.name);
-  const { route, task } = form.dataset;
-  const empty = fields.find((field) => route === "predict" && field.dataset.kind !== "optional text" && !field.value.trim());
+  // A field called "elements" or "dataset" would hide the form's own.
+  const fields = [...Element.prototype.querySelectorAll.call(form, "[name]")];
+  const { route, task, explainedCharacters } = Reflect.get(HTMLElement.prototype, "dataset", form);
+  const empty = fields.find((field) => route === "predict" && !["optional text", "cell"].includes(field.dataset.kind) && !field.value.trim());
   empty?.focus();
   if (empty) throw new Error(`Type the ${empty.name.replace("_", " ")} first.`);
   const input = Object.fromEntries(fields.map((field) => [field.name, valueOf(field)]));
   if (route === "generate") return generate(input);
-  const [length, limit] = [[...fields.map((field) => field.value).join("")].length, Number(form.dataset.explainedCharacters)];
+  const [length, limit] = [[...fields.map((field) => field.value).join("")].length, Number(explainedCharacters)];
   const response = await post(route, { inputs: [input], task: task || null, explain: length <= limit, unread: true });
   const [found] = (await whileConnected(response.json())).predictions;
   const tooLong = `The words behind the answer are shown for up to ${limit.toLocaleString("en")} characters, and this has ${length.toLocaleString("en")}. Try a part of it.`;
