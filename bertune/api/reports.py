@@ -35,7 +35,8 @@ class Report:
 
 def are_training_rows(texts: Sequence[Mapping[str, Any]], run: SavedRun) -> bool:
     """Whether most of them have trained the model. A tagger's text may be a list of words."""
-    keys = [text_key(x if isinstance(x, str) else " ".join(x) for x in row.values()) for row in texts]
+    of_rows = ([row[name] for name in ("text", "text_pair") if name in row] for row in texts)
+    keys = [text_key(x if isinstance(x, str) else " ".join(x) for x in own) for own in of_rows]
     return seen_texts(run).has_trained_on_most(keys)
 
 

@@ -4,7 +4,7 @@ from bertune.metrics.answers import answer_scores
 from bertune.metrics.classification import accuracy, binary_f1, label_scores, matthews_correlation
 from bertune.metrics.entities import entity_scores
 from bertune.metrics.ranking import ranking_scores
-from bertune.metrics.regression import mean_squared_error, pearson, spearman
+from bertune.metrics.regression import mean_squared_error, pearson, r_squared, spearman
 
 __all__ = [
     "accuracy",
@@ -15,6 +15,7 @@ __all__ = [
     "matthews_correlation",
     "mean_squared_error",
     "pearson",
+    "r_squared",
     "ranking_scores",
     "spearman",
 ]

@@ -15,6 +15,11 @@ def pearson(targets: Sequence[float], predictions: Sequence[float]) -> float:
     return float(np.corrcoef(targets, predictions)[0, 1])
 
 
+def r_squared(targets: Sequence[float], predictions: Sequence[float]) -> float:
+    """The share of the targets' variance that is explained."""
+    return 1 - mean_squared_error(targets, predictions) / float(np.var(targets)) if np.ptp(targets) else 0.0
+
+
 def spearman(targets: Sequence[float], predictions: Sequence[float]) -> float:
     from scipy.stats import rankdata
 

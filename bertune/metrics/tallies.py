@@ -75,6 +75,9 @@ class Tallies:
                 _ranks(x, weights) if kind == "spearman" else x[None] for x in self._rows(arguments).toarray()
             )
             return _correlation(first, second, weights)
+        if kind == "r2":
+            golds, squared_errors = self._rows(arguments).toarray()
+            return _explained(golds, squared_errors, weights)
         prefix, *only = arguments
         gold, answered, correct = self.by_label(prefix, only or self.labels(prefix), weights)
         if kind == "macro_f1":
@@ -126,6 +129,13 @@ def _separation(kind: str, truths: npt.NDArray[np.bool_], ranks: Array, weights:
     else:
         each = _divided(np.cumsum(own, 0), np.cumsum(own, 0) + others)
     return np.where(positives * negatives > 0, _divided((own * each).sum(0), positives), np.nan)
+
+
+def _explained(golds: Array, squared_errors: Array, weights: Array) -> Array:
+    shares = _divided(weights, weights.sum(1, keepdims=True))
+    variance = (shares * (golds - (shares @ golds)[:, None]) ** 2).sum(1)
+    # Rounding leaves a constant a tiny variance.
+    return (1 - _divided(shares @ squared_errors, variance)) * (variance > 1e-24 * np.abs(golds).max() ** 2)
 
 
 def _ranks(values: Array, weights: Array) -> Array:

@@ -129,12 +129,12 @@ def _baselines(answerer: Answerer, task: Scored, review: Review, splits: _Splits
 def _calibrate(job: Job, task: Scored, review: Review, report: dict[str, Any], trained: npt.NDArray[Any]) -> bool:
     """Saves a calibration, if there can be one. A model is too sure of its training rows, so those have no part.
 
-    Nor have blank texts, which are never answered under a precision.
+    Nor have blank texts, which are never answered under a precision unless their row has other cells.
     """
     processor, folder = task.member.task, task.member.folder_in(job.results_folder)
     replaces = job.replaces_calibration
     is_new = ~np.isin([example_keys(processor, example)[0] for example in task.examples], trained)
-    if len(review.cases) == len(is_new):
+    if len(review.cases) == len(is_new) and not processor.feature_columns:
         is_new &= [all(map(str.strip, case.sample.texts)) for case in review.cases]
     found = report["calibration"] if is_new.any() and not job.is_training_set else None
     if found and not is_new.all():

@@ -52,6 +52,7 @@ def test_the_model_beats_each_part_and_the_report_shows_why(run_of, task):
     by_colour, by_price = report["by_value"]
     assert {group["title"] for group in by_colour["groups"]} == {"red", "green", "blue"}
     assert [group["count"] for group in by_price["groups"]] == [pytest.approx(18, abs=1)] * 5
+    assert all(row["interval"] for row in report["headline"])
     assert "Which columns matter" in (run_of(task) / "report.html").read_text()
 
 
@@ -188,7 +189,7 @@ def test_an_estimator_takes_a_frame_with_its_own_types(tiny_model, tmp_path):
     train, test = frame(shop_rows(240, 0)), frame(shop_rows(60, 1))
     model = TextRegressor(tiny_model, feature_columns=["price, net", "colour", "sold"], num_train_steps=8, **SMALL)
     model.fit(train.drop(columns=["grade", "tags"]), "worth", sample_weight=np.arange(240) % 3)
-    assert model.score(test, "worth") > 0.9
+    assert 0.9 < model.score(test, "worth") == pytest.approx(model.report(test, "worth").results["eval_r2"])
     assert pickle.loads(pickle.dumps(model)).predict(test) == pytest.approx(model.predict(test))
     with support.refused("lacks 'sold'"):
         model.predict(test.drop(columns="sold"))

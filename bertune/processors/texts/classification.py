@@ -43,7 +43,10 @@ class ClassificationProcessor(Task):
     is_symmetric: bool | None = None
 
     # As for every task with one answer for a text.
+    can_teach = True
     featurize = sentence.featurize
+    input_fields = sentence.input_fields
+    takes_pairs = sentence.pairs_are_unknown
     load_example = staticmethod(sentence.load_example)
     group = staticmethod(sentence.group)
     report_sample = staticmethod(sentence.report_sample)
@@ -105,17 +108,6 @@ class ClassificationProcessor(Task):
 
     def report_review(self, examples: Sequence[InputExample], predictions: Sequence[Prediction]) -> Review:
         return text_reviews.one_label(self.report_samples(examples), predictions, self.label_set.names)
-
-    @property
-    def can_teach(self) -> bool:
-        return True
-
-    def takes_pairs(self) -> bool | None:
-        """None where that is not known."""
-        return None
-
-    def input_fields(self) -> Mapping[str, str]:
-        return sentence.input_fields(self.takes_pairs())
 
     def post_process(self, output_dir: Path, results: Iterable[tuple[Any, Prediction]]) -> None:
         write_probabilities(output_dir, results)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
+from bertune import metrics
 from bertune.processors.columns import links
 from bertune.processors.columns.options import ColumnOptions
 from bertune.processors.data_processor import InputExample
@@ -16,6 +17,7 @@ from bertune.processors.registry import register
 from bertune.processors.texts.classification import ClassificationProcessor
 from bertune.processors.texts.multilabel import MultiLabelProcessor, ThresholdOptions
 from bertune.processors.texts.regression import RegressionProcessor
+from bertune.processors.texts.sentence import Metric
 from bertune.processors.texts.single_label import SingleLabelProcessor
 from bertune.processors.texts.two_classes import TwoClassOptions
 from bertune.processors.texts.with_columns import WithColumns
@@ -70,6 +72,7 @@ class RegressProcessor(WithColumns, RegressionProcessor):
 
     options = _TABLE_OPTIONS
     takes_recipe = True
+    metric_functions: Mapping[str, Metric] = {**RegressionProcessor.metric_functions, "eval_r2": metrics.r_squared}
     link = links.Identity()
     reader: NumberTables
 

@@ -52,7 +52,9 @@ class MultiLabelProcessor(TaskWithReader):
     _log_odds: list[float] | None = None
 
     # As for every task with one answer for a text.
+    can_teach = True
     featurize = sentence.featurize
+    input_fields = sentence.input_fields
     load_example = staticmethod(sentence.load_example)
     report_sample = staticmethod(sentence.report_sample)
     example_from = staticmethod(sentence.example_from)
@@ -192,13 +194,6 @@ class MultiLabelProcessor(TaskWithReader):
         probabilities = probability_matrix(predictions)
         answers = self._names(self._choose(probabilities, self._thresholds))
         return text_reviews.several_labels(self.report_samples(examples), probabilities, answers, self._labels.names)
-
-    @property
-    def can_teach(self) -> bool:
-        return True
-
-    def input_fields(self) -> Mapping[str, str]:
-        return sentence.input_fields(self.takes_pairs())
 
     def post_process(self, output_dir: Path, results: Iterable[tuple[Any, Prediction]]) -> None:
         write_probabilities(output_dir, results)

@@ -35,7 +35,10 @@ class RegressionProcessor(Task):
     scale = 1.0
 
     # As for every task with one answer for a text.
+    can_teach = True
     featurize = sentence.featurize
+    input_fields = sentence.input_fields
+    takes_pairs = sentence.pairs_are_unknown
     load_example = staticmethod(sentence.load_example)
     group = staticmethod(sentence.group)
     example_from = staticmethod(sentence.example_from)
@@ -83,17 +86,6 @@ class RegressionProcessor(Task):
     def report_review(self, examples: Sequence[InputExample], predictions: Sequence[Prediction]) -> Review:
         golds, values = [float(x.label) for x in examples], [prediction["value"] for prediction in predictions]
         return text_reviews.one_number(self.report_samples(examples), golds, values)
-
-    @property
-    def can_teach(self) -> bool:
-        return True
-
-    def takes_pairs(self) -> bool | None:
-        """None where that is not known."""
-        return None
-
-    def input_fields(self) -> Mapping[str, str]:
-        return sentence.input_fields(self.takes_pairs())
 
     def post_process(self, output_dir: Path, results: Iterable[tuple[Any, Prediction]]) -> None:
         storage.write_lines(output_dir / "test_results.tsv", (str(prediction["value"]) for _, prediction in results))

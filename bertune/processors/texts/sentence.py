@@ -19,8 +19,17 @@ class _HasTarget(Protocol):
         """The value of the feature `label_ids`; a placeholder for None."""
 
 
-def input_fields(takes_pairs: bool | None) -> Mapping[str, str]:
-    if takes_pairs is None:
+class _MayTakePairs(Protocol):
+    def takes_pairs(self) -> bool | None:
+        """None where that is not known."""
+
+
+def pairs_are_unknown(task: object) -> bool | None:
+    return None
+
+
+def input_fields(task: _MayTakePairs) -> Mapping[str, str]:
+    if (takes_pairs := task.takes_pairs()) is None:
         return {"text": TEXT, "text_pair": OPTIONAL_TEXT}
     if takes_pairs:
         return {"text": TEXT, "text_pair": TEXT}

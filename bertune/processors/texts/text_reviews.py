@@ -152,6 +152,7 @@ def one_number(shown: Shown, golds: Sequence[float], values: Sequence[float]) ->
         {
             **{f"eval_{kind}": [kind, "gold", "value"] for kind in ("pearson", "spearman")},
             "eval_mse": ["mean", "squared_error", "count", 1],
+            "eval_r2": ["r2", "gold", "squared_error"],
         },
         f"always answering the mean of dev, {mean:.4g}",
         severity="Off by",
