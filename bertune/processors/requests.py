@@ -177,8 +177,9 @@ def _sources(
         sources |= {"text": pair[:1], "text_pair": pair[1:]} if pair and not sources["text"] else {}
     # No one column stands for several that were joined.
     lacks_text = "text" in kinds and not sources["text"] and len(columns.get("text", ())) < 2
+    taken = [key for field in kinds for key in sources[field]]
     for tier in _USUAL_TEXT_NAMES if lacks_text else ():
-        if found := [key for key in present(tier) if key not in sources.get("text_pair", ())]:
+        if found := [key for key in present(tier) if key not in taken]:
             sources["text"] = found if len(found) == 1 else []
             break
     return {field: own for field, own in sources.items() if own}

@@ -1,14 +1,20 @@
 """Cells as people type them."""
 
 import datetime
+import functools
+import math
+import re
 
 import hypothesis
+import pandas as pd
 import pytest
 from hypothesis import strategies
 
 from bertune.cli import main
+from bertune.processors.columns.cells import category_of
 from bertune.processors.columns.slices import slices_of
 from bertune.processors.columns.survey import column_of
+from bertune.processors.requests import CELL, TEXT, checked_fields, feature_cell
 from tests import support
 from tests.columns.tables import shop_rows, write_rows
 
@@ -76,6 +82,39 @@ def test_codes_are_categories(cells):
 def test_a_doubt_names_its_cause(cells, message):
     with support.refused(message):
         read(cells)
+
+
+def test_a_category_is_the_same_after_a_data_frame_has_read_it():
+    cells = ["00501", "NA", "None", "Blue ", "TRUE"]
+    assert list(map(category_of, cells)) == [
+        category_of(feature_cell(x)) for x in (501.0, math.nan, None, "blue", True)
+    ]
+
+
+def test_a_feature_column_never_stands_in_for_the_text():
+    with support.refused("text should be a text, and is missing"):
+        checked_fields({"title": "Fine"}, {"text": TEXT, "title": CELL}, "Input 1", {"text": ["body"]})
+    with support.refused("has 'other', which this model does not take"):
+        checked_fields({"title": "Fine", "other": 1}, {"text": TEXT, "title": CELL}, "Input 1", {"text": ["body"]})
+
+
+@pytest.mark.parametrize("ending", ["xlsx", "parquet", "jsonl"])
+def test_typed_cells_are_read_as_those_of_a_csv(tmp_path, capsys, ending):
+    frame = pd.DataFrame(shop_rows(30, 0))[["review", "grade", "sold"]]
+    frame = frame.assign(
+        sold=pd.to_datetime(frame["sold"]), size=[None, *(x / 8 for x in range(29))], is_new=[True, False, False] * 10
+    )
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    writers = {"xlsx": frame.to_excel, "parquet": frame.to_parquet}
+    write = writers.get(ending, functools.partial(frame.to_json, orient="records", lines=True, date_format="iso"))
+    write(tmp_path / f"t.{ending}", index=False)
+    said = [
+        inspected(capsys, tmp_path / f"t.{x}", "--label_column=grade", "--feature_columns=all") for x in ("csv", ending)
+    ]
+    of_csv, typed = (
+        re.sub(r" \('.*?'\)", "", x.partition("The feature columns")[2].partition(str(tmp_path))[0]) for x in said
+    )
+    assert "'size': number; from 0 to 3.5; 1 blank" in of_csv == typed
 
 
 def test_a_kind_that_is_given_settles_a_doubt():

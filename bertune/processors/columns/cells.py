@@ -1,6 +1,7 @@
 """One cell of a feature column, as people type it. Each column has a kind, and a way of writing that it keeps to."""
 
 import datetime
+import functools
 import math
 import re
 import unicodedata
@@ -13,10 +14,10 @@ from bertune.errors import InputError, excerpt
 
 NUMBER, CATEGORY, DATE, TEXT = "number", "category", "date", "text"
 
-# Among numbers and dates. Among categories these are values like any other, as NA is Namibia.
-_NO_VALUE = frozenset(
-    ("", "na", "n/a", "#n/a", "nan", "nat", "<na>", "null", "none", "unknown", "?", "-", "--", "–", "—")
-)
+# A data frame turns these into blanks, so a file's must be read alike.
+_BLANKS = frozenset(("", "na", "n/a", "#n/a", "nan", "nat", "<na>", "null", "none"))
+# Among categories, the further ones are values like any other.
+_NO_VALUE = _BLANKS | {"unknown", "?", "-", "--", "–", "—"}
 _NUMBER = re.compile(
     r"(?P<sign>[-+]?)\s?(?P<before>[A-Z]{0,2}[^\w\s.,+-]|[A-Z]{3}\s)?\s?(?P<late_sign>-?)"
     r"(?P<digits>[0-9](?:[0-9.,' ]*[0-9])?\.?|[.,][0-9]+)(?P<power>[eE][-+]?[0-9]{1,3})?(?P<times>[kKM]\b)?"
@@ -85,8 +86,12 @@ def day_and_month(cell: str) -> tuple[int, int] | None:
 def spelled_date(cell: str, is_day_first: bool) -> datetime.datetime | None:
     """By the clock of the place where it was written."""
     text = _IN_CHARACTERS.sub(r"\1-\2-\3", tidy(cell))
-    if len(text) > _LONGEST_VALUE or not _DATE.match(text):
-        return None
+    return _parsed_date(text, is_day_first) if len(text) <= _LONGEST_VALUE and _DATE.match(text) else None
+
+
+# A run reads its files several times, and dateutil is slow.
+@functools.lru_cache(2**16)
+def _parsed_date(text: str, is_day_first: bool) -> datetime.datetime | None:
     try:
         day_first = is_day_first and day_and_month(text) is not None
         return date_parser.parse(text, default=datetime.datetime(2000, 1, 1), dayfirst=day_first, ignoretz=True)
@@ -95,8 +100,11 @@ def spelled_date(cell: str, is_day_first: bool) -> datetime.datetime | None:
 
 
 def category_of(cell: str) -> str:
-    """The same for `Blue ` and `blue`, and for `5` and the `5.0` that a data frame makes of it."""
-    return re.sub(r"^(-?[0-9]+)\.0+$", r"\1", tidy(cell).casefold())
+    """The same for `Blue ` and `blue`, and for `05` and the `5.0` that a data frame makes of it."""
+    text = tidy(cell).casefold()
+    if number := re.fullmatch(r"([0-9]{1,30})(\.0+)?", text):
+        return str(int(number[1]))
+    return "" if text in _BLANKS else text
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ def as_read(columns: Sequence[Column], examples: Iterable[TableExample]) -> Iter
     yield f"The feature columns of {len(rows):,} training rows are read like this:"
     for column in columns:
         cells = [row[column.name] for row in rows]
-        filled = [(value, cell) for cell in cells if (value := column.value(cell)) not in (None, "")]
+        filled = [(value, cell) for cell in cells if (value := column.value(cell)) is not None and category_of(cell)]
         parts = [column.description()]
         if column.kind not in (NUMBER, DATE):
             commonest = collections.Counter(category_of(cell) for _, cell in filled).most_common()
