@@ -33,6 +33,7 @@ nav:
       - models.md
       - training.md
       - recipe.md
+      - few-labels.md
       - python.md
       - outputs.md
       - reports.md

@@ -1,5 +1,6 @@
 """The programs in the docs run."""
 
+import csv
 import doctest
 import importlib
 import json
@@ -9,6 +10,7 @@ import shlex
 
 import pytest
 
+from bertune import Predictor
 from bertune.cli import main
 from docs.write_flags_page import flags_page
 from tests import servers, support
@@ -139,7 +141,7 @@ def test_the_page_on_tables_leads_from_its_csv_to_a_served_model(tmp_path, capsy
 @pytest.mark.slow
 @pytest.mark.usefixtures("in_a_clone")
 def test_the_tutorial_leads_from_its_csv_to_a_served_model(tmp_path):
-    train, predict, _, curl = commands("tutorial.md")
+    train, predict, _, curl = commands("tutorial.md")[:4]
     assert (main(train), main(predict)) == (0, 0)
     assert support.read_json(tmp_path / "output/reviews/eval_results.json")["eval_accuracy"] > 0.8
     first = support.read_json_lines(tmp_path / "output/reviews/predictions.jsonl")[0]
@@ -149,3 +151,34 @@ def test_the_tutorial_leads_from_its_csv_to_a_served_model(tmp_path):
     with servers.running(runpy.run_path("example.py")["predictor"]) as port:
         status, reply = servers.post(port, "/predict", json.loads(curl[curl.index("-d") + 1]))
     assert (status, reply["predictions"][0]["label"]) == (200, "positive")
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("in_a_clone")
+@pytest.mark.parametrize("more", [[f"--init_checkpoint={support.TINY}", "--num_train_steps=8"], support.long([])])
+def test_the_tutorial_leads_from_no_labels_to_a_served_model(tmp_path, more):
+    from_names, suggest, train, serve = commands("tutorial.md")[4:]
+    assert (main(from_names + more), main(suggest)) == (0, 0)
+    with (sheet := tmp_path / "output/sheet.csv").open(encoding="utf-8-sig", newline="") as file:
+        header, *rows = csv.reader(file)
+    assert len(rows) == 18
+
+    def topic(text):
+        if re.search("charge|invoice|refund|pay|paid|bill|money|price|receipt|credit", text):
+            return "billing"
+        return (
+            "account" if re.search("account|password|log|sign|name|email|link|code|profile|secur", text) else "delivery"
+        )
+
+    with sheet.open("w", newline="") as file:
+        csv.writer(file).writerows([header, *([*row[:3], topic(row[1])] for row in rows)])
+    assert main(train + more) == 0
+
+    texts = [
+        "The invoice has a charge that I paid already",
+        "The parcel was lost",
+        "I forgot the password of my account",
+    ]
+    with servers.running(Predictor.load(serve[1])) as port:
+        status, reply = servers.post(port, "/predict", {"inputs": texts})
+    assert (status, [x["label"] for x in reply["predictions"]]) == (200, ["billing", "delivery", "account"])

@@ -60,7 +60,8 @@ class TextEstimator(BaseEstimator):
         Args:
             X: Texts or pairs of texts, in a list, an array, a pandas frame or a Hugging Face data set. Or rows that
                 are mappings, such as a labelling tool's.
-            y: Their labels, or the name of the column of `X` that has them.
+            y: Their labels, or the name of the column of `X` that has them. A classifier also learns from the rows
+                whose label is None or NaN, by its own guesses.
             eval_set: Other rows and their labels, to score while training. Or hold some out with `dev_fraction`.
             sample_weight: How much each row counts in training, as a number from 0 up.
         """
@@ -94,24 +95,35 @@ class TextEstimator(BaseEstimator):
         """The facts of the new model, and its files by their flags."""
         given = self.get_params()
         chosen = rows.Columns(*(given[name] for name in parameters.OF_COLUMNS))
-        columns, texts, labels = self._read_rows(X, y, chosen, self.targets.label_kinds({}))
+        columns, texts, labels = self._read_rows(
+            X, y, chosen, self.targets.label_kinds({}), self.targets.takes_unlabelled
+        )
         if not texts:
             raise InputError("X has no rows. Give it some texts.")
+        if (stand_in := next((label for label in labels if label is not None), None)) is None:
+            raise InputError("Every label is missing. Give some rows one, or start from names with bertune.fit.")
+        # With the stand-in, a message about a label still has its row's index.
+        filled = [stand_in if label is None else label for label in labels]
         names = rows.class_names(X, columns.label) if y is None or isinstance(y, str) else None
         facts = {"columns": list(columns), "is_pair": "text_pair" in texts[0]}
-        facts |= self.targets.learn(labels, y, names, parent)
+        facts |= self.targets.learn(filled, y, names, parent)
         table = as_columns(X)
         if wanted := cells.wanted_columns(table, columns, given):
             facts["cells"], texts = wanted, cells.with_cells(texts, table, wanted)
         if weights is not None or given.get("weight_column") is not None:
             facts["is_weighted"], texts = True, cells.with_weights(texts, table, weights, given.get("weight_column"))
 
-        files = {"train_file": RowFile.of_rows(texts, self.targets(facts).written(labels, y))}
+        pairs = zip(labels, self.targets(facts).written(filled, y), strict=True)
+        written = [None if label is None else spelled for label, spelled in pairs]
+        files = {"train_file": RowFile.of_rows(texts, written)}
+        if None in written:
+            files["unlabelled_file"] = RowFile.of_unlabelled(texts, written)
+            facts["unlabelled_rows"] = files["unlabelled_file"].name
         facts["train_rows"] = files["train_file"].name
         return facts, files | _label_files(facts)
 
     def _read_rows(
-        self, X: Any, y: Any, chosen: rows.Columns, kinds: Sequence[LabelKind]
+        self, X: Any, y: Any, chosen: rows.Columns, kinds: Sequence[LabelKind], may_lack: bool = False
     ) -> tuple[rows.Columns, Texts, list[Any]]:
         if y is None or isinstance(y, str):
             own = chosen._replace(label=y or chosen.label)
@@ -124,7 +136,7 @@ class TextEstimator(BaseEstimator):
         table = as_columns(X)
         columns = find_columns(table, y, chosen, cells.named_columns(self.get_params()))
         texts = rows.texts_of(table, columns, self.reads_words)
-        return columns, texts, rows.labels_of(table, y, columns, texts)
+        return columns, texts, rows.labels_of(table, y, columns, texts, may_lack)
 
     def _train(self, folder: Path, fit: Fit, files: Mapping[str, RowFile], remarks: Sequence[str]) -> None:
         settings = self.get_params()

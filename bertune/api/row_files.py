@@ -14,6 +14,8 @@ from bertune.data.readers.tools.unmarked import KEEP
 _REMEDIES_IN_PYTHON = {
     "To keep them, list them in `labels_file`.": "To keep them, give some rows of each.",
     "does not take `weight_column`": "does not take sample_weight",
+    "`unlabelled_file` is of no use": "Rows with a missing label are of no use",
+    "also has `feature_columns`. Leave it out.": "also has `feature_columns`. Remove them.",
     "check `weight_column`": "check sample_weight",
 }
 
@@ -26,9 +28,17 @@ class RowFile(NamedTuple):
 
     @classmethod
     def of_rows(cls, texts: Sequence[Mapping[str, Any]], labels: Sequence[Any]) -> "RowFile":
+        """A row whose label is None leaves a blank line, so that a message's line still tells its index."""
         pairs = enumerate(zip(texts, labels, strict=True))
-        lines = [json.dumps({"id": index, **own, "label": label}) for index, (own, label) in pairs]
+        lines = ["" if label is None else json.dumps({"id": x, **own, "label": label}) for x, (own, label) in pairs]
         return cls(f"{storage.value_digest(lines)[:8]}.jsonl", lines)
+
+    @classmethod
+    def of_unlabelled(cls, texts: Sequence[Mapping[str, Any]], labels: Sequence[Any]) -> "RowFile":
+        """The rows that `of_rows` leaves out."""
+        pairs = enumerate(zip(texts, labels, strict=True))
+        lines = [json.dumps({"id": index, **own}) for index, (own, label) in pairs if label is None]
+        return cls(f"unlabelled-{storage.value_digest(lines)[:8]}.jsonl", lines)
 
     @classmethod
     def of_labels(cls, names: Sequence[str]) -> "RowFile":
@@ -51,7 +61,7 @@ def run_on(
 
     def reword(message: str) -> str:
         for flag, path in files.items():
-            name = "the dev rows" if flag == "dev_file" else "the rows"
+            name = {"dev_file": "the dev rows", "unlabelled_file": "the unlabelled rows"}.get(flag, "the rows")
             shown = re.escape(storage.shown(path))
             message = re.sub(rf"{shown}:(\d+)", lambda x, name=name: f"Index {int(x[1]) - 1} of {name}", message)  # type: ignore[misc]
             message = re.sub(shown, name.capitalize(), message)

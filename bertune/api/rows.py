@@ -67,8 +67,11 @@ def texts_of(table: Any, columns: Columns, are_words: bool, name: str = "X") -> 
     return [dict(zip(("text", "text_pair"), row, strict=False)) for row in rows]
 
 
-def labels_of(table: Any, y: Any, columns: Columns, texts: list[dict[str, Any]]) -> list[Any]:
-    """One that is nested, such as a list of spans or spaCy's scores, is read as a file's is."""
+def labels_of(table: Any, y: Any, columns: Columns, texts: list[dict[str, Any]], may_lack: bool = False) -> list[Any]:
+    """One that is nested, such as a list of spans or spaCy's scores, is read as a file's is.
+
+    If rows `may_lack` a label, one that is wholly missing is None.
+    """
     if y is None and columns.label is None:
         raise InputError("There are no labels. Pass y, or the name of their column in X.")
     labels = (
@@ -79,7 +82,11 @@ def labels_of(table: Any, y: Any, columns: Columns, texts: list[dict[str, Any]])
     if len(labels) != len(texts):
         raise InputError(f"X has {len(texts)} rows, and y has {len(labels)}. Give each row its label.")
     for index, label in enumerate(labels):
-        if any(map(is_missing, label if isinstance(label, list) else [label])):
+        are_missing = [is_missing(own) for own in (label if isinstance(label, list) else [label])]
+        is_blank = isinstance(label, str) and not label.strip()
+        if may_lack and (is_blank or (are_missing and all(are_missing))):
+            labels[index] = None
+        elif any(are_missing):
             raise InputError(f"y[{index}] is missing. Give it a label, or remove the row.")
     return [_unnested(label, own["text"], f"y[{x}]") for x, (label, own) in enumerate(zip(labels, texts, strict=True))]
 

@@ -21,14 +21,14 @@ _OF_THE_MODEL = (
     *(RUN_FILE, ESTIMATOR_FILE, "vocab.txt", "tokenizer.json", *{x.config_name for x in BACKBONES.values()}),
     *("checkpoint", "model.ckpt-*", "export/best*/checkpoint", "export/best*/model.ckpt-*", "export/best*/best.json"),
     *("seen_texts.npz", "table_model.npz", "calibration*.json", "eval_results.json", "eval_results.txt"),
-    *("train_log.jsonl", "eval/history.json"),
+    *("train_log.jsonl", "eval/history.json", "learning_curve.json"),
 )
 # These hold the rows, or quote them, or name the machine.
 _WITH_THE_ROWS = (
     *(f"{ROWS_FOLDER}/*", "records/*", "report.html", "report.json", "errors.csv", "eval_examples.jsonl"),
-    *("events.out.*", "eval/events.out.*", f"eval_{'[0-9a-f]' * 8}/*", "results_of_step_*/*"),
+    *("events.out.*", "eval/events.out.*", f"eval_{'[0-9a-f]' * 8}/*", "results_of_step_*/*", "guessed_labels.jsonl"),
 )
-_SETTINGS_OF_ROWS = ("train_file", "dev_file", "labels_file")
+_SETTINGS_OF_ROWS = ("train_file", "dev_file", "labels_file", "unlabelled_file")
 
 
 def write_description(folder: Path, facts: Mapping[str, Any], parameters: Mapping[str, Any]) -> None:

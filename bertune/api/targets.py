@@ -22,6 +22,9 @@ SPANS = "spans"
 
 
 class Targets:
+    # Whether a training row's label may be missing.
+    takes_unlabelled = False
+
     def __init__(self, facts: Mapping[str, Any]) -> None:
         self.facts = facts
 
@@ -42,6 +45,8 @@ class Targets:
 
 class Labels(Targets):
     """Their `form` is `one` label a row, `lists` of labels, or `marks`, which are columns of 0 and 1."""
+
+    takes_unlabelled = True
 
     @staticmethod
     def label_kinds(facts: Mapping[str, Any]) -> Sequence[LabelKind]:

@@ -156,6 +156,13 @@ COMMANDS = {
         parse=_inspect_settings,
         default_task=run_commands.DEFAULT_INSPECTED_TASK,
     ),
+    "suggest": Command(
+        "write the rows that are most worth labelling next",
+        "TEXTS --output_file=SHEET.csv [--rows=100] [--labelled_file=DONE.csv] [--init_checkpoint=RUN]",
+        tools.SuggestSettings,
+        "commands.suggesting.suggest:suggest",
+        bare="input_file",
+    ),
     "report": Command(
         "compare runs, with a paired test",
         "RUN RUN...\nEach is compared with the first. A folder of trials counts as their mean; alone, as each.",

@@ -20,6 +20,7 @@ from bertune.pipeline.evidence.answering import Answerer
 from bertune.pipeline.evidence.dev_rows import check_dev_rows
 from bertune.pipeline.feeding import batch_size, create_scorer, input_fn_builder
 from bertune.pipeline.hardware import Hardware, check_shares
+from bertune.pipeline.labelling.guessing import with_guesses
 from bertune.pipeline.model_fn import Start, model_fn_builder
 from bertune.pipeline.prepared_job import Job, best_metric, cache_folder, planned_job
 from bertune.pipeline.progress import Progress
@@ -55,6 +56,8 @@ def prepare(
     best_metric(settings, tasks)
     check_shares(settings, hardware)
     record = RunRecord(run, owns_output)
+    # Unlabelled rows join the training set here, if the model's guesses for them can be trusted.
+    run = with_guesses(run, hardware, progress, clock)
 
     cache = cache_folder(settings) if owns_output else scratch_folder() / "records"
     data: dict[Split, CacheEntry] = {}

@@ -7,7 +7,8 @@ from typing import Any
 from bertune import storage
 from bertune.errors import InputError
 from bertune.estimator import checkpoints, history
-from bertune.pipeline.linear_start import linear_head
+from bertune.pipeline.labelling.learning_curve import write_curve
+from bertune.pipeline.linear_start import LinearStart, linear_start
 from bertune.pipeline.new_labels import fitted_head
 from bertune.pipeline.prepared_job import Job
 from bertune.processors import Split
@@ -19,11 +20,14 @@ _log = logging.getLogger(__name__)
 
 
 def first_head(job: Job) -> dict[str, Any]:
-    """The variables of a new head that are fitted before training, by name."""
+    """The variables of a new head that are fitted before training, by name. That also gives a learning curve."""
     if job.model.origin.own_run:
         return {}
     is_linear = job.settings.training.head_init == "linear"
-    return linear_head(job, job.data[Split.TRAIN].records) if is_linear else fitted_head(job)
+    start = linear_start(job, job.data[Split.TRAIN]) if is_linear else LinearStart(fitted_head(job))
+    if job.hardware.owns_output:
+        write_curve(job.folder.path, None if job.settings.inputs.has_only_names else start.curve)
+    return start.variables
 
 
 def check_starting_point(job: Job) -> None:

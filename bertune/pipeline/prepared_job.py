@@ -23,7 +23,8 @@ from bertune.pipeline.scoring import LOSS_NAMES
 from bertune.pipeline.timing.forecast import Timing, within_budget, work_of
 from bertune.processors import Split
 from bertune.processors.lineage import SeenTexts, example_keys
-from bertune.processors.multitask.members import Member
+from bertune.processors.multitask.members import GUESSED, GUESSED_RECORDS, Member
+from bertune.processors.multitask.self_taught import copies_of_labelled
 from bertune.processors.multitask.task_set import TaskSet
 from bertune.reports.preview import preview
 from bertune.runs.calibrating import Calibration
@@ -159,6 +160,9 @@ def cache_folder(settings: RunSettings) -> Path:
 
 def _epoch(tasks: TaskSet, entry: CacheEntry) -> AnyRecords:
     tasks.take_counts(entry.counts)
+    if guessed := entry.counts[GUESSED_RECORDS]:
+        times = copies_of_labelled(entry.counts["examples"] - entry.counts[GUESSED], entry.counts[GUESSED])
+        return RepeatedRecords(entry.records, [(len(entry.records) - guessed, times), (guessed, 1)])
     copies = tasks.copies(entry.counts)
     if max(copies) == 1:
         return entry.records

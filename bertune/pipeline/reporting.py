@@ -19,6 +19,7 @@ from bertune.pipeline.evidence import columns, repeating
 from bertune.pipeline.evidence.answering import Answerer
 from bertune.pipeline.evidence.data_checks import check_samples, split_counts
 from bertune.pipeline.evidence.explaining import explain_errors, has_whole_texts
+from bertune.pipeline.evidence.few_labels import about_labels
 from bertune.pipeline.evidence.untuned import untuned_baseline
 from bertune.pipeline.prepared_job import Job, cache_folder
 from bertune.pipeline.scoring import Evaluation, Scored
@@ -100,12 +101,17 @@ def _about_run(job: Job, run: SavedRun) -> dict[str, Any]:
         "dev_file": dev_file and dev_file.name,
         "model": run.settings["init_checkpoint"],
         "commands": repeating.commands(run, settings, home),
+        "few_labels": about_labels(_training_run(job, run)),
     }
 
 
+def _training_run(job: Job, own_run: SavedRun) -> SavedRun:
+    origin = job.model.origin
+    return own_run if job.settings.do_train else origin.own_run or origin.parent_run or own_run
+
+
 def _making(job: Job, own_run: SavedRun, has_tuned: bool) -> Making:
-    settings, origin = job.settings, job.model.origin
-    run = own_run if settings.do_train else origin.own_run or origin.parent_run or own_run
+    settings, run = job.settings, _training_run(job, own_run)
     flags = repeating.training_flags(run, settings) | {x: getattr(settings.model, x) for x in LENGTH_SETTINGS}
     if settings.evaluation.use_best_checkpoint is not None:
         flags["use_best_checkpoint"] = settings.evaluation.use_best_checkpoint

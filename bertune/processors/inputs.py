@@ -83,6 +83,11 @@ class TaskInputs(Settings):
         groups = (self.reading, self.columns, self.options)
         return [name for group in groups for name, value in vars(group).items() if value is not None]
 
+    @property
+    def has_only_names(self) -> bool:
+        """Whether the labels are listed, and no rows are given to learn them from."""
+        return self.options.labels_file is not None and self.train_file is None and self.data_dir is None
+
     def given_file(self, split: Split) -> Path | None:
         return getattr(self, split.file_flag)
 

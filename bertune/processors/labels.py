@@ -62,17 +62,34 @@ def are_numbers(labels: Iterable[str]) -> bool:
 
 
 def read_label_list(path: Path, encoding: str | None) -> list[str]:
-    """A label to a line, or a JSON list."""
+    return list(read_described_labels(path, encoding))
+
+
+def read_described_labels(path: Path, encoding: str | None) -> dict[str, str]:
+    """A label to a line, and perhaps a tab and its description. Or a JSON list, or an object of descriptions."""
     text = "\n".join(line for _, line in TextFile(path, encoding).lines())
     try:
-        listed = json.loads(text) if text.lstrip().startswith("[") else None
+        # An object's pairs are kept, so that a repeat shows.
+        listed = json.loads(text, object_pairs_hook=tuple) if text.lstrip().startswith(("[", "{")) else None
     except (ValueError, RecursionError):
         listed = None
-    labels = [tidy_label(x).removeprefix(FASTTEXT_PREFIX) for x in (text.split("\n") if listed is None else listed)]
-    labels = [label for label in labels if label]
-    if repeated := [label for label, count in collections.Counter(labels).items() if count > 1]:
+    if listed is None:
+        if re.search(r'(?m)^\s*\{\s*("|$)', text):
+            raise InputError(f"{path}: has JSON in it, and is not one whole object. Mend it.")
+        if re.match(r"(?i)\s*\w+[,;\t] ?description\s*\n", text):
+            raise InputError(f"{path}:1: is a table's header. Remove it, and put a tab before each description.")
+        pairs = [line.strip().partition("\t")[::2] for line in text.split("\n")]
+    else:
+        pairs = (
+            [(x, "" if y is None else y) for x, y in listed] if isinstance(listed, tuple) else [(x, "") for x in listed]
+        )
+    if odd := [label for label, words in pairs if isinstance(label, list | tuple) or not isinstance(words, str)]:
+        raise InputError(f"{path}: {excerpt(odd[0])} is not a label with a text that describes it. Mend it.")
+    pairs = [(tidy_label(label).removeprefix(FASTTEXT_PREFIX), words.strip()) for label, words in pairs]
+    pairs = [pair for pair in pairs if pair[0]]
+    if repeated := [label for label, count in collections.Counter(x for x, _ in pairs).items() if count > 1]:
         raise InputError(f"{path}: lists {listing(map(excerpt, repeated), 3)} more than once. Remove the repeats.")
-    return labels
+    return dict(pairs)
 
 
 def sorted_labels(labels: Iterable[str]) -> list[str]:

@@ -32,7 +32,9 @@ class LabelListOptions(SkippingOptions):
     """Tasks that learn their labels."""
 
     labels_file: Path | None = setting(
-        None, "The labels in order, one to a line or as a JSON list. Data may then give a label as its number from 0."
+        None,
+        "The labels in order, one to a line or in JSON, perhaps described. Data may then give a label as its number "
+        "from 0. With no train_file, a classifier learns from these alone.",
     )
     allow_unseen_labels: bool | None = setting(
         None, "Count a dev label that training lacks as an error, and go on. On for tagging and joint."

@@ -80,6 +80,7 @@ class Task(abc.ABC):
         reads_plain_text: Its texts are only tokenized and joined, which a SavedModel can do too. A subclass that has
             its own `featurize` or `example_from` does not inherit this.
         learns_labels: Its labels come from the training file, and are lost with the run's `run.json`.
+        can_guess_labels: It learns from unlabelled rows and from its labels' names, without a teacher.
         takes_recipe: A new run has `--recipe=auto` unless told otherwise. A subclass does not inherit this.
         feature_columns: The columns beside the text on which its answers depend.
         mean_row_weight: That of the `weight` of its training examples, if they have one.
@@ -96,6 +97,7 @@ class Task(abc.ABC):
     reads_text = True
     reads_padded_records = False
     learns_labels = False
+    can_guess_labels = False
     takes_recipe = False
     reads_plain_text = False
     feature_columns: Sequence[Column] = ()
@@ -257,6 +259,10 @@ class Task(abc.ABC):
 
     def report_samples(self, examples: Sequence[Any]) -> list[tuple[Any, Sample]]:
         return [(example.guid, self.report_sample(example)) for example in examples]
+
+    def unlabelled_examples(self) -> Iterable[Any]:
+        """With `can_guess_labels`, the training file's rows that have no label, which `read_examples` has left out."""
+        return ()
 
     def left_out_of_training(self) -> Mapping[str, int]:
         """Rows that were read and are not trained on, by the words that follow "rows" in the report."""

@@ -69,6 +69,9 @@ class TaskWithReader(Task):
     def left_out_of_training(self) -> Mapping[str, int]:
         return self.reader.left_out_of_training()
 
+    def unlabelled_examples(self) -> Iterator[Any]:
+        return self.reader.unlabelled_examples()
+
     def takes_pairs(self) -> bool | None:
         return self.reader.takes_pairs()
 
@@ -107,6 +110,8 @@ class TaskWithReader(Task):
 
     def _examples_to_learn_from(self) -> Iterator[Placed]:
         inputs = self.setup.inputs
+        if self.can_guess_labels and inputs.has_only_names:
+            return iter(())
         if not self.setup.is_training and self.find_file(Split.TRAIN, inputs) is None:
             if inputs.options.labels_file is None:
                 raise InputError(

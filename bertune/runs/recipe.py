@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from bertune.processors.task import DEFAULT_MAX_SEQ_LENGTH
 
-_FEW_ROWS, _MIN_STEPS = 2000, 60
+_FEW_ROWS, _MIN_STEPS, _MOST_PASSES = 2000, 60, 12
 # With this many rows, a head's start no longer matters, and the original's head is the one that Transformers has too.
 _PLENTY_A_LABEL = 10_000
 _LONGEST_WINDOW, _MOST_WINDOWS = 512, 8
@@ -25,6 +25,8 @@ _USABLE_MEMORY = 0.8
 _LONG_TEXT_WORK = 3e13
 # These follow from the number of steps.
 BY_STEPS = ("num_train_epochs", "learning_rate", "eval_every_n_steps", "early_stopping_patience")
+# These follow from the number of rows, and leave the records and the model as they are.
+BY_ROWS = ("train_batch_size", "gradient_accumulation_steps", "gradient_checkpointing")
 # These need evaluations, and so lapse when a run goes on without them.
 NEEDING_DEV = ("eval_every_n_steps", "early_stopping_patience", "tune_threshold")
 
@@ -211,7 +213,7 @@ def _duration(facts: Facts, values: Mapping[str, Any]) -> Iterator[Choice]:
         return
     epochs, reason = 3, "It is usual for this task."
     if facts.kind != "other":
-        epochs = round(min(max(12 * math.sqrt(130 / facts.rows_a_label), 3), 12))
+        epochs = round(min(max(12 * math.sqrt(130 / facts.rows_a_label), 3), _MOST_PASSES))
         reason = f"There are {facts.rows_a_label:,.0f} rows for a label, and the fewer, the more passes they need."
     tokens = statistics.fmean(read_lengths(facts, values))
     operations = 6 * 12 * facts.width**2 * facts.layers * tokens * facts.rows
@@ -224,6 +226,13 @@ def _duration(facts: Facts, values: Mapping[str, Any]) -> Iterator[Choice]:
     if epochs * facts.rows < fewest_rows and not has_long_rows:
         epochs, reason = math.ceil(fewest_rows / facts.rows), "Fewer steps teach little."
     yield Choice("num_train_epochs", float(epochs), reason)
+
+
+def passes_with_guesses(passes_without: float, rows: int, copies: int) -> Choice:
+    """A pass has `rows`, and shows each labelled one `copies` times."""
+    # A little over one pass reaches the rows of a last batch that is not full.
+    passes = max(min(passes_without, _MOST_PASSES) / copies, _MIN_STEPS * _USUAL_BATCH / rows, 1.02)
+    return Choice("num_train_epochs", round(passes, 2), "A labelled row is then seen as often as without guesses.")
 
 
 def count_steps(facts: Facts, values: Mapping[str, Any]) -> int:

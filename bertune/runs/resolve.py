@@ -46,15 +46,32 @@ def resolve(given: RunSettings, machine: Machine, clock: Clock | None = None) ->
 def with_fewer_passes(run: ResolvedRun, passes: float, steps: int) -> ResolvedRun:
     """With the rate and the evaluations that the recipe has for those. The records stay as they are."""
     assert run.advice is not None
-    (facts, given), earlier = run.advice, run.settings.choices
-    choices = [choice for choice in earlier if choice.name not in recipe.BY_STEPS]
+    choices = [choice for choice in run.settings.choices if choice.name not in recipe.BY_STEPS]
     choices.append(Choice("num_train_epochs", passes, "More would not fit in the time budget."))
-    choices += recipe.choose(facts, {**given, **recipe.values_of(choices), "num_train_steps": steps})
-    values = dict.fromkeys(recipe.values_of(earlier)) | recipe.values_of(choices)
+    return _chosen_again(run, run.advice, choices, {"num_train_steps": steps})
+
+
+def with_guessed_rows(run: ResolvedRun, rows: int, copies: int) -> ResolvedRun:
+    """With what the recipe has for a pass of so many `rows`, in which each labelled one comes `copies` times."""
+    if run.advice is None:
+        return run
+    advice, earlier = run.advice._replace(facts=dataclasses.replace(run.advice.facts, rows=rows)), run.settings.choices
+    choices = [choice for choice in earlier if choice.name not in (*recipe.BY_STEPS, *recipe.BY_ROWS)]
+    if passes := recipe.values_of(earlier).get("num_train_epochs"):
+        choices.append(recipe.passes_with_guesses(passes, rows, copies))
+    return _chosen_again(run, advice, choices, {})
+
+
+def _chosen_again(run: ResolvedRun, advice: Advice, kept: list[Choice], assumed: Mapping[str, Any]) -> ResolvedRun:
+    facts, given = advice
+    choices = kept + recipe.choose(facts, {**given, **recipe.values_of(kept), **assumed})
+    # What is no longer chosen goes back to its default.
+    defaults = {declared.name: declared.default for declared in run.settings.all_declared()}
+    values = {choice.name: defaults.get(choice.name) for choice in run.settings.choices} | recipe.values_of(choices)
     if "use_best_checkpoint" not in given:
         values["use_best_checkpoint"] = bool((given | values).get("early_stopping_patience"))
     settings = dataclasses.replace(run.settings.with_flags(values), choices=tuple(choices))
-    return dataclasses.replace(run, settings=settings)
+    return dataclasses.replace(run, settings=settings, advice=advice)
 
 
 def resolve_model(settings: RunSettings) -> ResolvedRun:

@@ -43,7 +43,7 @@ LESSONS = _of_each_task("distill_outputs.jsonl")
 # Training moves earlier results aside, and so needs their names too.
 TRAINING = (
     *("checkpoint", "train_log.jsonl", "seen_texts.npz", "training_ended.json", "eval/history.json"),
-    *("export/best/*", "results_of_step_*/*", *RESULTS),
+    *("guessed_labels.jsonl", "learning_curve.json", "export/best/*", "results_of_step_*/*", *RESULTS),
 )
 TABLE_MODELS = _of_each_task("table_model.npz")
 TRIALS = ("results.txt", "results.json")

@@ -369,11 +369,6 @@ class RunSettings(Settings):
         for name in PREDICTING_OPTIONS:
             if getattr(options, name) and not self.do_predict:
                 raise InputError(f"`{name}` has an effect only in predicting. Add `do_predict`.")
-        has_teacher = options.teachers or any(task.inputs.options.teachers for task in self.tasks)
-        if options.unlabelled_file and not (has_teacher or self.write_distill_outputs):
-            raise InputError(
-                "`unlabelled_file` is for `teachers` or `write_distill_outputs`. Add one, or leave it out."
-            )
 
     def _check_time_budget(self) -> None:
         if not self.do_train:

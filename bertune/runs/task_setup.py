@@ -5,6 +5,7 @@ import logging
 
 from bertune.errors import InputError, listing
 from bertune.processors import TaskSetup, create_processor
+from bertune.processors.multitask.self_taught import SelfTaught
 from bertune.processors.multitask.student import create_member
 from bertune.processors.multitask.task_set import OneTask, TaskSet
 from bertune.processors.registry import is_dotted_path
@@ -42,6 +43,7 @@ def prepare_tasks(
 ) -> ResolvedRun:
     """`trained_by` is the run whose answers the model is to give."""
     origin = model.origin
+    _refuse_unread_texts(settings, tasks)
     tasks = _prepared(settings, tasks, _task_setup(settings, model, earlier), origin.parent_run)
     refuse_unfit_heads(settings, tasks, model)
     if trained_by and not settings.do_train:
@@ -58,8 +60,25 @@ def prepare_tasks(
     return run
 
 
+def _refuse_unread_texts(settings: RunSettings, tasks: TaskSet) -> None:
+    has_teacher = any(member.inputs.options.teachers for member in tasks.members)
+    if (
+        not any(x.inputs.options.unlabelled_file for x in tasks.members)
+        or has_teacher
+        or settings.write_distill_outputs
+    ):
+        return
+    if not isinstance(tasks.only, SelfTaught):
+        raise InputError(
+            "Only classify and multilabel, each alone and without `double_unordered`, guess labels. Otherwise "
+            "`unlabelled_file` is for `teachers` or `write_distill_outputs`. Leave it out, or add one."
+        )
+    if not settings.do_train or settings.batches.records_dir:
+        raise InputError("`unlabelled_file` is for `do_train`, without `records_dir`. Leave it out.")
+
+
 def _one_task(name: str, settings: RunSettings) -> OneTask:
-    return OneTask(create_member(None, name, create_processor(name), settings.inputs))
+    return OneTask(create_member(None, name, create_processor(name), settings.inputs, settings.write_distill_outputs))
 
 
 def _prepared(settings: RunSettings, tasks: TaskSet, setup: TaskSetup, parent: SavedRun | None) -> TaskSet:

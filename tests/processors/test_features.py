@@ -30,6 +30,7 @@ OF_SPLITS = {
     "Linear start": {"head_init": "linear"},
     "Calibration": {"calibrate": True},
     "Teaching": {"write_distill_outputs": True},
+    "Guessing": {"unlabelled_file": support.REPOSITORY / "examples/messages/texts.txt"},
     "Cut by end": {"truncation": "tail"},
 }
 # Of a trained model.

@@ -105,6 +105,8 @@ class RecordsSettings(RunCommandSettings):
             raise InputError(
                 "`recipe`, `time_budget` and `num_folds` are for a run that reads the texts itself. Leave them out."
             )
+        if self.run.inputs.options.unlabelled_file and not (self.run.inputs.options.teachers or self.run.tasks):
+            raise InputError("Without `teachers`, this command is not for `unlabelled_file`. Give that to a run.")
         if self.run.batches.records_dir:
             raise InputError("`records_dir` is for the run that reads the records. They are written to `output_dir`.")
         if self.job_id is not None and self.job_id >= self.num_jobs:

@@ -9,6 +9,7 @@ from bertune.data.readers.documents import BREAKS
 from bertune.data.readers.read_options import ColumnChoice, ReadOptions
 from bertune.errors import InputError
 from bertune.processors.embeddings.embed import EmbeddingProcessor
+from bertune.processors.formats.tables import TableOptions
 from bertune.processors.language.masked_lm import MaskingOptions
 from bertune.processors.language.token_masking import DEFAULT_MAX_PREDICTIONS
 from bertune.runs.run_settings import MAX_BATCH_SIZE, DeviceSettings, ModelSettings
@@ -160,6 +161,33 @@ class EmbedSettings(Settings):
     def check(self) -> None:
         if self.output_file.suffix.lower() not in (".npy", ".jsonl"):
             raise InputError(f"`output_file={self.output_file}` must end in .npy or .jsonl.")
+
+
+class SuggestSettings(Settings):
+    """Texts, labels and model."""
+
+    input_file: Path = EmbedSettings.like("input_file")
+    output_file: Path = setting(
+        REQUIRED, "A sheet to fill, as .csv or .xlsx; or tasks for Label Studio, as .json, or for doccano, as .jsonl."
+    )
+    rows: int = setting(100, "How many to suggest.", 1, 5000)
+    labelled_file: str | None = setting(None, "Comma-separated files of the rows that are labelled so far.")
+    labels_file: Path | None = setting(None, "The labels, whose names give suggestions before any row is labelled.")
+    init_checkpoint: str | None = setting(None, "A trained run, or a model for vectors. The recipe's unless given.")
+    task_name: str | None = setting(None, "What the labels are for. The trained run's task, or else classify.")
+    backbone: str | None = ModelSettings.like("backbone")
+    seed: int = setting(0, "Another gives other rows that are as good.", 0, 2**32 - 1)
+    text_column: str | None = ColumnChoice.like("text_column")
+    id_column: str | None = ColumnChoice.like("id_column")
+    label_column: str | None = setting(None, "The column of labels, in whichever files have one.")
+    unmarked_rows: str | None = TableOptions.like("unmarked_rows")
+    reading: ReadOptions = ReadOptions()
+
+    def check(self) -> None:
+        if self.output_file.suffix.lower() not in (".csv", ".xlsx", ".json", ".jsonl"):
+            raise InputError(f"`output_file={self.output_file}` must end in .csv, .xlsx, .json or .jsonl.")
+        if self.unmarked_rows and not self.labelled_file:
+            raise InputError("`unmarked_rows` is for `labelled_file`. Add that, or leave it out.")
 
 
 class ToHdf5Settings(Settings):

@@ -34,6 +34,8 @@ PAIR_NAMES: Tiers = (
     *(("sentence1", "sentence2"), ("texta", "textb"), ("text1", "text2"), ("text", "textpair")),
     *(("premise", "hypothesis"), ("question1", "question2"), ("1string", "2string"), ("question", "sentence")),
 )
+# The column of `bertune suggest` that has a model's answer. It is nothing to learn from.
+SUGGESTED_LABEL = "suggested_label"
 # Such as ticket_id, Ticket ID and ticketId.
 ID_ENDING = re.compile(r"[\s_-](id|Id|ID)$|[a-z](Id|ID)$")
 
@@ -123,6 +125,8 @@ class RoleFinder:
         # A column with no name is padding or an index; without a header, one with no content is padding.
         self._free = [x for x in range(width) if (self._plain[x] if names else any(self._values[x]))] or [0]
         self._take(*(column for column, name in enumerate(names) if export.is_bookkeeping(name)))
+        if SUGGESTED_LABEL in names and "label" in names:
+            self._take(names.index(SUGGESTED_LABEL))
         self._answers = [names.index(name) for name in export.answer_columns(wanted.label_kind)]
         self._spans = [column for column in self._free if any(map(holds_spans, self._cells[column][:_CELLS_TO_TELL]))]
         self._take(*self._spans, *(names.index(name) for kind in LabelKind for name in export.answer_columns(kind)))

@@ -36,10 +36,10 @@ class HeaderFinder:
         return first if given or self._stands_out(sample, first) else None
 
     def _has_known_name(self, cells: list[Cell], later: list[Row]) -> bool:
-        """A label can be called "question" too, but then it recurs in its column."""
+        """A label can be called "question" too, but then it recurs in its column. A lone cell is no label."""
         return any(
             self._wanted.is_header([cell])
-            and not self._is_label(str(cell))
+            and not (len(cells) > 1 and self._is_label(str(cell)))
             and not any(row[column : column + 1] == [cell] and row != cells for _, row in later)
             for column, cell in enumerate(cells)
         ) and not any(len(str(cell).split()) > 8 for cell in cells)

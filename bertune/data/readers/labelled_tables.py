@@ -45,11 +45,13 @@ class RowRules(NamedTuple):
     `keeps_places` is for a file to predict: each row is one, even a blank one, so that the answers line up with it.
     `footer` says whether a row that may be a footer is one. With False none is, and with None a doubt is refused.
     `unmarked_rows` says whether a row with no label is kept or skipped. With None the file must leave no doubt.
+    `may_lack_label` takes a field that is absent or null for an empty one.
     """
 
     keeps_places: bool = False
     footer: bool | None = None
     unmarked_rows: str | None = None
+    may_lack_label: bool = False
 
 
 _USUAL_RULES = RowRules()
@@ -184,7 +186,7 @@ class LabelledTable:
         return any(map(is_nested, first)) if first else self.export.tool is not None
 
     def _answer(self, row: LabelledRow, roles: Roles, has_spans: bool) -> str | list[str]:
-        if row.label is None and self.export.tool is None and not has_spans:
+        if row.label is None and self.export.tool is None and not (has_spans or self._rules.may_lack_label):
             raise self._missing(row.place, roles.labels[0])
         if has_spans and (is_blank(row.label) or row.label == "[]"):
             return Spans([])

@@ -4,12 +4,20 @@ N is the number of vectors, and K the layer's outputs.
 """
 
 import abc
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit, log_softmax
+from threadpoolctl import ThreadpoolController
+
+# Below this many multiplications for a product, threads mostly wait for each other, and on a busy machine for long.
+_WORTH_THREADS = 2**28
+
+# It looks through the process's libraries, which takes longer than a small fit.
+_thread_pools = functools.cache(ThreadpoolController)
 
 
 class LinearLayer(abc.ABC):
@@ -29,6 +37,10 @@ class LinearLayer(abc.ABC):
         """The vectors that have a label, and their targets, [N, K]."""
         return vectors, np.float32(labels).reshape(-1, self.units)
 
+    def soft_targets(self, outputs: Any) -> Any:
+        """Those for a teacher's outputs, [N, K]."""
+        return np.float32(outputs) * (self._class_weights if self.is_exclusive else 1)
+
     def loss(self, logits: Any, targets: Any, row_weights: Any = None) -> tuple[float, Any]:
         """Its sum, and its slope at each of the logits, [N, K]."""
         losses, slopes = self._losses(logits, targets)
@@ -44,6 +56,10 @@ class LinearLayer(abc.ABC):
         """What a summed loss is divided by to be a negative log-likelihood."""
         return 1.0
 
+    @abc.abstractmethod
+    def score(self, logits: Any, targets: Any) -> tuple[str, float]:
+        """A metric's name and value, which is 1 where nothing is wrong."""
+
 
 class SoftmaxLayer(LinearLayer):
     is_exclusive = True
@@ -56,12 +72,26 @@ class SoftmaxLayer(LinearLayer):
         logs = log_softmax(logits, axis=1)
         return -targets * logs, np.exp(logs) * targets.sum(1, keepdims=True) - targets
 
+    def score(self, logits: Any, targets: Any) -> tuple[str, float]:
+        answers, golds = logits.argmax(1), targets.argmax(1)
+        if not self.is_by_token:
+            return "accuracy", float(np.mean(answers == golds))
+        # Most words have the tag of nothing, which is left out of the count.
+        usual = np.bincount(golds).argmax()
+        found = np.sum((answers == golds) & (golds != usual))
+        return "F1 of words", float(2 * found / max(np.sum(answers != usual) + np.sum(golds != usual), 1))
+
 
 class SigmoidLayer(LinearLayer):
     def _losses(self, logits: Any, targets: Any) -> tuple[Any, Any]:
         present, absent = targets * self._class_weights, 1 - targets
         losses = present * np.logaddexp(0, -logits) + absent * np.logaddexp(0, logits)
         return losses, (present + absent) * expit(logits) - present
+
+    def score(self, logits: Any, targets: Any) -> tuple[str, float]:
+        # The threshold is the one that chooses as many labels as there are, since a fit on few rows is timid.
+        surest = np.argsort(-logits, axis=None, kind="stable")[: int(targets.sum())]
+        return "micro-F1", float(targets.ravel()[surest].sum() / max(len(surest), 1))
 
 
 class SquaredErrorLayer(LinearLayer):
@@ -72,6 +102,9 @@ class SquaredErrorLayer(LinearLayer):
 
     def noise(self, loss: float, rows: float) -> float:
         return max(2 * loss / max(rows, 1), 1e-4)
+
+    def score(self, logits: Any, targets: Any) -> tuple[str, float]:
+        return "R²", float(1 - np.square(logits - targets).mean() / (targets.var() or 1))
 
 
 def fitted_weights(
@@ -91,5 +124,6 @@ def fitted_weights(
         return total + float((penalty * weights**2).sum()) / 2, gradient.ravel().astype(float)
 
     start = np.zeros(penalty.size * units)
-    found = minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", options={"maxiter": most_steps})
+    with _thread_pools().limit(limits=1 if inputs.size * units < _WORTH_THREADS else None, user_api="blas"):
+        found = minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", options={"maxiter": most_steps})
     return found.x.reshape(-1, units)

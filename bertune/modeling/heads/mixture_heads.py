@@ -68,6 +68,10 @@ class DistillingHead(_AroundHead):
     def training_features(self) -> tuple[Feature, ...]:
         return (Feature(TEACHER_OUTPUTS, "float32", shape=(self.head.units,)), Feature(HAS_LABEL))
 
+    def linear_layer(self) -> LinearLayer | None:
+        """Only where a labelled row has its label alone as its target."""
+        return self.head.linear_layer() if self.teacher_weight == 0 else None
+
     def __call__(self, encoder: Encoder, features: Tensors) -> HeadResult:
         if not encoder.is_training:
             return self.head(encoder, features)

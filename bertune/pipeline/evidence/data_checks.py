@@ -25,7 +25,7 @@ def split_counts(name: str, counts: Mapping[str, Any], counted: Mapping[str, str
     remarks += [[counts[key], meaning] for key, meaning in counted.items() if counts.get(key)]
     return {
         "name": name,
-        "read": used + sum(left_out.values()) - counts.get("swapped", 0),
+        "read": used + sum(left_out.values()) - counts.get("swapped", 0) - counts.get("guessed", 0),
         "used": used,
         **{key: counts.get(key, 0) for key in ("repaired", "truncated", "empty", "tokens")},
         "unknown_share": counts.get("unknown_tokens", 0) / max(counts.get("tokens", 0), 1),

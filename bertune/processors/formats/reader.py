@@ -34,6 +34,10 @@ class Reader(abc.ABC):
     def read_file(self, path: Path, split: Split) -> Iterable[Placed]:
         """Examples with their labels as the file spells them. One with no `guid` is given its number later."""
 
+    def unlabelled_examples(self) -> Iterator[Any]:
+        """Those that `read_file` has passed over in the training files, since they have no label yet."""
+        return iter(())
+
     def find_file(self, split: Split, inputs: TaskInputs) -> Path | None:
         """The split's file or folder, if there is one."""
         return inputs.find_by_stem(split)

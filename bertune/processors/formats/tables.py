@@ -59,6 +59,8 @@ class Tables(Reader):
     label_kind = LabelKind.ONE_LABEL
     label_names: Tiers = LABEL_NAMES
     text_names: Tiers = TEXT_NAMES
+    # Whether a training row may lack its label.
+    takes_unlabelled_rows = False
 
     def __init__(self, setup: TaskSetup) -> None:
         super().__init__(setup)
@@ -112,6 +114,7 @@ class Tables(Reader):
             reads_others=reads_others,
         )
         rules = RowRules(split is Split.TEST, False if is_earlier_run else options.footer, options.unmarked_rows)
+        rules = rules._replace(may_lack_label=is_source and self.takes_unlabelled_rows)
         labels = None if is_source else self.labels
 
         def is_label(cell: str) -> bool:

@@ -12,6 +12,7 @@ from typing import Any
 from bertune.data.readers.rows import LabelKind, as_list
 from bertune.data.readers.tools.doccano import is_hash_joined, split_at_hashes
 from bertune.errors import InputError, excerpt, listing
+from bertune.processors.data_processor import InputExample
 from bertune.processors.formats.reader import Placed
 from bertune.processors.formats.text_rows import TextTables
 from bertune.processors.inputs import Split, TaskSetup
@@ -30,13 +31,44 @@ _log = logging.getLogger(__name__)
 
 
 class OneLabelTables(TextTables):
-    """A cell with no label, or with several, is refused."""
+    """A cell with several labels is refused. So is one with none, except in training, where the row is unlabelled."""
+
+    takes_unlabelled_rows = True
+
+    def __init__(self, setup: TaskSetup) -> None:
+        super().__init__(setup)
+        self._partly_labelled: list[Path] = []
 
     def read_file(self, path: Path, split: Split) -> Iterator[Placed]:
+        labelled = unlabelled = 0
         for place, example in self.read_sentences(path, split):
+            if split is Split.TRAIN and _has_no_label(example):
+                unlabelled += 1
+                continue
             if example.label is not None:
                 example.label = one_label(example.label, place)
+            labelled += 1
             yield place, example
+        if unlabelled and not labelled:
+            raise InputError(
+                f"{path}: no row has a label. Label some, or check `label_column`. To start from the names in "
+                "`labels_file`, give this file as `unlabelled_file`."
+            )
+        if unlabelled:
+            self._partly_labelled = list(dict.fromkeys([*self._partly_labelled, path]))
+            self.count_skipped(split, {"have no label": unlabelled})
+            _log.info("%s: %d rows have an empty label, and count as unlabelled.", path, unlabelled)
+
+    def unlabelled_examples(self) -> Iterator[InputExample]:
+        for path in self._partly_labelled:
+            with self.counting_nothing():
+                examples = [x for _, x in self.read_sentences(path, Split.TRAIN) if _has_no_label(x)]
+            yield from examples
+
+
+def _has_no_label(example: InputExample) -> bool:
+    cells = example.label if isinstance(example.label, list) else [example.label or ""]
+    return not any(map(str.strip, cells))
 
 
 def _are_marks(labels: list[str], width: int) -> bool:

@@ -20,6 +20,8 @@ Row = Mapping[str, Any]
 Joined = Iterator[tuple[Any, list[Window]]]
 # The key of a row that holds what a student is told about the example.
 LESSON = "lesson"
+# The kind of lesson, and the counts, of the rows whose label is the model's own guess. They come after all others.
+GUESSED, GUESSED_RECORDS = "guessed", "guessed_records"
 
 
 class Member:

@@ -11,14 +11,19 @@ from bertune.data.features import HAS_LABEL, TEACHER_OUTPUTS
 from bertune.errors import InputError, excerpt, listing
 from bertune.processors.inputs import Split, TaskInputs, TaskSetup
 from bertune.processors.lineage import example_keys
-from bertune.processors.multitask.members import LESSON, Member, Row
+from bertune.processors.multitask.members import GUESSED, LESSON, Member, Row
+from bertune.processors.multitask.self_taught import SelfTaught
 from bertune.processors.multitask.teacher_outputs import TeacherOutputs, find_teacher
 from bertune.processors.task import Featurized, Head, Task
 from bertune.processors.text_encoder import TextEncoder
 from bertune.processors.texts.generic import SentenceProcessor
 from bertune.settings import Settings, setting
 
-COUNTED = {"swapped": "of them are swapped pairs", "unlabelled": "of them have no label"}
+COUNTED = {
+    "swapped": "of them are swapped pairs",
+    "unlabelled": "of them have no label",
+    GUESSED: "of them have a label that the model guessed",
+}
 
 _log = logging.getLogger(__name__)
 
@@ -33,7 +38,7 @@ class StudentOptions(Settings):
     distill_weight: float = setting(
         0.5, "The teacher's fixed share of the target. Giving it turns annealing off.", 0, 1
     )
-    unlabelled_file: Path | None = setting(None, "Texts that a teacher answers and a student learns from.")
+    unlabelled_file: Path | None = setting(None, "Texts to learn from too, by the model's own guesses or a teacher's.")
     double_unordered: bool = setting(False, "Train on each pair of a symmetric task swapped, too.")
 
 
@@ -45,9 +50,12 @@ def student_options(task: Task) -> set[str]:
     )
 
 
-def create_member(scope: str | None, task_name: str, task: Task, inputs: TaskInputs) -> Member:
-    is_student = student_options(task) & vars(inputs.options).keys()
-    return (Student if is_student else Member)(scope, task_name, task, inputs)
+def create_member(scope: str | None, task_name: str, task: Task, inputs: TaskInputs, teaches: bool = False) -> Member:
+    """One that `teaches` answers its unlabelled texts for a student, and does not learn from them."""
+    asked = student_options(task) & vars(inputs.options).keys()
+    if task.can_guess_labels and not (scope or teaches or asked - {"unlabelled_file"}):
+        return SelfTaught(task_name, task, inputs)
+    return (Student if asked else Member)(scope, task_name, task, inputs)
 
 
 def teachers_by_task(flag: str, names: Sequence[str]) -> dict[str, str]:

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 from bertune.data.features import Record
 from bertune.processors.answers import Answer, stored_answer
 from bertune.processors.inputs import Split, TaskSetup
-from bertune.processors.multitask.members import Joined, Member, Row
+from bertune.processors.multitask.members import GUESSED, LESSON, Joined, Member, Row
 from bertune.processors.task import Featurized, Head
 from bertune.processors.text_encoder import TextEncoder
 
@@ -156,7 +156,8 @@ class OneTask(TaskSet):
         return vars(example)
 
     def examples_of(self, member: Member, rows: Iterable[Row]) -> Iterator[Any]:
-        return map(member.load_example, rows)
+        # A guess is nobody's label: no report counts it, and its row may yet be labelled and scored.
+        return (member.load_example(row) for row in rows if row.get(LESSON, {}).get("kind") != GUESSED)
 
     def featurize(self, rows: Sequence[Row], encoder: TextEncoder) -> Iterable[Featurized]:
         return self._member.featurize(rows, encoder)

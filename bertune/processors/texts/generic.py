@@ -40,6 +40,7 @@ class ClassifyProcessor(WithColumns, SingleLabelProcessor):
 
     options = _TABLE_OPTIONS
     takes_recipe = True
+    can_guess_labels = True
     link = links.Softmax()
 
     def create_reader(self, setup: TaskSetup) -> Reader:
@@ -57,6 +58,7 @@ class MultilabelFileProcessor(WithColumns, MultiLabelProcessor):
 
     options = _TABLE_OPTIONS
     takes_recipe = True
+    can_guess_labels = True
     link = links.Sigmoid()
 
     def create_reader(self, setup: TaskSetup) -> Reader:

@@ -1,0 +1,1 @@
+"""`bertune suggest`: the rows that are most worth labelling next."""
