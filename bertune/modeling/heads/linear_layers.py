@@ -70,7 +70,7 @@ class SoftmaxLayer(LinearLayer):
 
     def _losses(self, logits: Any, targets: Any) -> tuple[Any, Any]:
         logs = log_softmax(logits, axis=1)
-        return -targets * logs, np.exp(logs) * targets.sum(1, keepdims=True) - targets
+        return -(targets * logs), np.exp(logs) * targets.sum(1, keepdims=True) - targets
 
     def score(self, logits: Any, targets: Any) -> tuple[str, float]:
         answers, golds = logits.argmax(1), targets.argmax(1)
