@@ -79,8 +79,8 @@ def prepare(
         # A column that the report is to score by is looked for now.
         if settings.do_eval:
             member.task.cells_to_score_by(functools.partial(member.read_examples, Split.DEV))
-        if settings.do_train:
-            member.task.learn_columns(tasks.examples_of(member, data[Split.TRAIN].examples()))
+        if settings.do_train and member.task.joined:
+            member.task.joined.learn(tasks.examples_of(member, data[Split.TRAIN].examples()))
 
     job = planned_job(run, hardware, progress, data, lessons, clock)
     check_dev_rows(job)

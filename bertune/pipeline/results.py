@@ -19,7 +19,8 @@ def write_results(answerer: Answerer, evaluation: Evaluation) -> Evaluation:
     """Returns it with what the reports found of its baselines."""
     job = answerer.job
     adopted = [scored.member.task.adopt(scored.results) for scored in evaluation.tasks]
-    if any(adopted):
+    has_new_shares = job.settings.do_train and any(member.task.joined for member in job.tasks.members)
+    if any(adopted) or has_new_shares:
         update_notes(job.folder.path, job.tasks.notes())
         # The head may depend on what was adopted.
         job.kept_trace.clear()

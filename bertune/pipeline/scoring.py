@@ -74,8 +74,8 @@ class Scorer:
         return self.tasks.joined_results([own.results for own in scored]), scored
 
     def _score_task(self, member: Member, decoded: Iterator[Decoded]) -> Scored:
-        examples, predictions, losses = [], [], []
-        for example, windows, prediction in member.task.weighed_on_dev(decoded):
+        examples, predictions, losses, joined = [], [], [], member.task.joined
+        for example, windows, prediction in joined.weighed_on_dev(decoded) if joined else decoded:
             examples.append(example)
             predictions.append(compact(prediction))
             loss, weight = (sum(float(window.outputs[x]) for window in windows) for x in ("loss", "loss_weight"))
@@ -116,7 +116,7 @@ class Scorer:
     def _decoded(self, task: Task, joined: Joined) -> Iterator[Decoded]:
         for example, windows in joined:
             check_not_nan(example, windows)
-            prediction = {"id": example.guid, **task.decode(example, windows, self.encoder)}
+            prediction = {"id": example.guid, **task.decode(example, task.with_columns(example, windows), self.encoder)}
             if windows[0].record.get(TRUNCATED):
                 prediction[TRUNCATED] = True
             yield example, windows, prediction

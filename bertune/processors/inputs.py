@@ -154,7 +154,7 @@ class TaskSetup:
     checkpoint that bertune did not train. `parent` is as `saved`, of the trained model that training starts from.
     `may_tune` lets the task choose a threshold on dev unasked: only training may change a model's answers.
     `published` reads what a model of sentence-transformers does to a text before it is tokenized.
-    `folder` has the task's `files`, where `saved` is of a trained model.
+    `folder` has the task's own files, where `saved` is of a trained model.
     """
 
     inputs: TaskInputs

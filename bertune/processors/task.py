@@ -12,7 +12,6 @@ from bertune.data.features import Record
 from bertune.errors import InputError, RunError
 from bertune.processors.answers import Answer
 from bertune.processors.answers import Prediction as Prediction
-from bertune.processors.columns.cells import Column
 from bertune.processors.inputs import MissingSplitError, Split, TaskInputs, TaskSetup
 from bertune.processors.text_encoder import TextEncoder
 from bertune.reports.review import Case, Review, Sample
@@ -21,6 +20,8 @@ from bertune.settings import Settings
 # Tasks name this type from here, since importing the real class would load TensorFlow.
 if TYPE_CHECKING:
     from bertune.modeling import Head as Head
+    from bertune.processors.columns.cells import Column
+    from bertune.processors.columns.joined import JoinedModel
 else:
     Head = Any
 
@@ -44,14 +45,6 @@ class Window(NamedTuple):
 
     record: Record
     outputs: Mapping[str, Any]
-
-
-class ColumnEvidence(NamedTuple):
-    """The dev rows' answers from each part of a model with feature columns. `importances` begin with the text's."""
-
-    text_alone: Sequence[Prediction]
-    columns_alone: Sequence[Prediction] | None
-    importances: Sequence[float]
 
 
 Decoded = tuple[Any, Sequence[Window], Prediction]
@@ -82,7 +75,7 @@ class Task(abc.ABC):
         learns_labels: Its labels come from the training file, and are lost with the run's `run.json`.
         can_guess_labels: It learns from unlabelled rows and from its labels' names, without a teacher.
         takes_recipe: A new run has `--recipe=auto` unless told otherwise. A subclass does not inherit this.
-        feature_columns: The columns beside the text on which its answers depend.
+        joined: What adds its feature columns to the network's outputs, if it has any.
         mean_row_weight: That of the `weight` of its training examples, if they have one.
     """
 
@@ -100,7 +93,7 @@ class Task(abc.ABC):
     can_guess_labels = False
     takes_recipe = False
     reads_plain_text = False
-    feature_columns: Sequence[Column] = ()
+    joined: "JoinedModel | None" = None
     mean_row_weight: float | None = None
 
     def __init_subclass__(cls) -> None:
@@ -192,20 +185,13 @@ class Task(abc.ABC):
 
     # A table's other columns.
 
-    def learn_columns(self, examples: Iterable[Any]) -> None:  # noqa: B027
-        """Is given the examples that train the network, before they do."""
+    @property
+    def feature_columns(self) -> Sequence["Column"]:
+        return self.joined.table.columns if self.joined else ()
 
-    def files(self) -> Mapping[str, bytes]:
-        """What it has learned beside the network, by file name. They come back in `TaskSetup.folder`."""
-        return {}
-
-    def weighed_on_dev(self, decoded: Iterator[Decoded]) -> Iterable[Decoded]:
-        """The dev rows' predictions as they are to be scored."""
-        return decoded
-
-    def report_columns(self, train: Iterable[Any] | None, dev: Sequence[Any]) -> ColumnEvidence | None:
-        """For the report, of the dev rows that were scored last."""
-        return None
+    def with_columns(self, example: Any, windows: Sequence[Window]) -> Sequence[Window]:
+        """The windows for `decode`."""
+        return self.joined.windows(example, windows) if self.joined else windows
 
     def cells_to_score_by(self, read: Callable[[], Iterable[Any]]) -> Mapping[str, Sequence[str]]:
         """The cells of each column by whose values the report gives scores. `read` reads the dev examples anew."""

@@ -49,16 +49,20 @@ class TaskWithReader(Task):
         self.reader = self.create_reader(setup)
         if setup.is_training or setup.saved is None:
             self.learn(self._examples_to_learn_from())
-            return
-        try:
-            self.restore(setup.saved)
-        except KeyError:
-            raise InputError(
-                f"The model has a {setup.saved['head']} head, unlike this task. Leave out `task_name`."
-            ) from None
+        else:
+            try:
+                self.restore(setup.saved)
+            except KeyError:
+                raise InputError(
+                    f"The model has a {setup.saved['head']} head, unlike this task. Leave out `task_name`."
+                ) from None
+        self.prepare_columns()
+
+    def prepare_columns(self) -> None:
+        """Settles which other columns it reads, once it knows its labels."""
 
     def notes(self) -> dict[str, Any]:
-        return self.reader.notes()
+        return self.reader.notes() | ({"table": self.joined.table.notes()} if self.joined else {})
 
     def find_file(self, split: Split, inputs: TaskInputs) -> Path | None:
         return self.reader.find_file(split, inputs)
@@ -87,6 +91,8 @@ class TaskWithReader(Task):
         for number, (place, example) in enumerate(self.read_unchecked(split, inputs), 1):
             if example.guid is None:
                 example.guid = f"{split.title}-{number}"
+            if self.joined:
+                self.joined.table.values(example, place)
             yield self.check(example, place, split)
 
     def read_unchecked(self, split: Split, inputs: TaskInputs) -> Iterator[Placed]:

@@ -265,7 +265,8 @@ class Predictor:
             for example, windows in examples:
                 check_not_nan(example, windows)
                 with self._lock:
-                    prediction = getattr(member.task, decode)(example, windows, self._task.model.encoder)
+                    whole = member.task.with_columns(example, windows)
+                    prediction = getattr(member.task, decode)(example, whole, self._task.model.encoder)
                 if calibration := self._calibrations[member.name]:
                     prediction = calibration(prediction)
                 yield example, windows, noted(prediction, member, example, windows)

@@ -18,8 +18,9 @@ from bertune.reports.review import Review
 def parts_alone(task: Scored, train: Iterable[Any] | None) -> tuple[list[Baseline], list[dict[str, Any]]]:
     """As baselines, and how much each column matters, the most first. Both are empty without feature columns."""
     processor = task.member.task
-    if (found := processor.report_columns(train, task.examples)) is None:
+    if processor.joined is None:
         return [], []
+    found = processor.joined.evidence(train, task.examples)
 
     def tallies(predictions: Sequence[Prediction]) -> list[dict[str, float]]:
         return [case.tallies for case in processor.report_review(task.examples, predictions).cases]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import statistics
 import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -27,6 +28,7 @@ GoalOf = Callable[[Sequence[TableExample]], "Goal"]
 MOST_COLUMNS, MOST_LABELS = 200, 1000
 # The keys that a row has for other things, in a request or in an estimator's file.
 RESERVED_NAMES = ("text", "text_pair", "id", "label")
+_HAS_RESERVED_NAME = "has the name of one of an input's fields"
 
 # The fit holds some numbers for each cell, and a score for each cell and output.
 _MOST_ROWS, _MOST_CELLS, _MOST_SCORES = 100_000, 2_000_000, 20_000_000
@@ -54,20 +56,19 @@ class Table:
                 f"`feature_columns` takes up to {MOST_COLUMNS} columns, and these are {len(names):,}. Name fewer."
             )
         # A text that is repeated would make any of its cells seem to fix the label.
-        places, rows = zip(
-            *{(x.text_a, x.text_b, *x.cells.values()): (place, x) for place, x in drawn}.values(), strict=True
-        )
-        columns, left_out = [], []
+        distinct = {(x.text_a, x.text_b, *x.cells.values()): (place, x) for place, x in drawn}
+        places, rows = zip(*distinct.values(), strict=True)
+        columns, left_out, labels = [], [], [row.label for row in rows]
         for name in names:
+            if name in RESERVED_NAMES and name in kinds:
+                raise InputError(f"The column {name!r} of `feature_columns` {_HAS_RESERVED_NAME}. Rename it.")
             texts = [row.cells.get(name, "") for row in rows]
             column = survey.column_of(name, texts, places, kinds.get(name))
             values = [column.value(text, place) for text, place in zip(texts, places, strict=True)]
-            reason = "has the name of one of an input's fields" if name in RESERVED_NAMES else None
-            if name in kinds and reason:
-                raise InputError(f"The column {name!r} of `feature_columns` {reason}. Rename it.")
-            if name not in kinds and (
-                reason := reason or survey.reason_to_leave_out(column, values, [x.label for x in rows])
-            ):
+            reason = (
+                _HAS_RESERVED_NAME if name in RESERVED_NAMES else survey.reason_to_leave_out(column, values, labels)
+            )
+            if reason and name not in kinds:
                 left_out.append(f"{name!r}, which {reason}")
             else:
                 columns.append(column)
@@ -148,13 +149,10 @@ class Table:
             of_text = (network, words) if source else (network[order], words[order])
             return goal(blending.blended(self.model, blending.parts_of(self.model, *of_text, own), self.shares))[0]
 
-        usual, orders = (
-            max(loss(0, np.arange(len(rows))), 1e-9),
-            [chance.permutation(len(rows)) for _ in range(_SHUFFLES)],
-        )
-        return [
-            float(np.mean([loss(source, order) for order in orders])) / usual - 1 for source in range(len(readings))
-        ]
+        usual = max(loss(0, np.arange(len(rows))), 1e-9)
+        orders = [chance.permutation(len(rows)) for _ in range(_SHUFFLES)]
+        shuffled = [statistics.fmean(loss(source, order) for order in orders) for source in range(len(readings))]
+        return [own / usual - 1 for own in shuffled]
 
 
 def _text(example: TableExample) -> str:

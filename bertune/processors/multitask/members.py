@@ -53,10 +53,9 @@ class Member:
         self.task.prepare(dataclasses.replace(setup, folder=setup.folder and self.folder_in(setup.folder)))
 
     def write_files(self, folder: Path) -> None:
-        """`folder` is the task's own."""
-        for name, content in self.task.files().items():
-            with storage.atomic_path(folder / name) as temporary:
-                temporary.write_bytes(content)
+        """What it has learned beside the network. `folder` is the task's own."""
+        if self.task.joined:
+            self.task.joined.write(folder)
 
     def describe(self) -> dict[str, Any]:
         return self.task.describe()

@@ -50,7 +50,7 @@ class ClassificationProcessor(Task):
     load_example = staticmethod(sentence.load_example)
     group = staticmethod(sentence.group)
     report_sample = staticmethod(sentence.report_sample)
-    example_from = staticmethod(sentence.example_from)
+    example_from = sentence.example_from
 
     @abc.abstractmethod
     def get_labels(self) -> Sequence[Any]:

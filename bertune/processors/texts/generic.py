@@ -14,13 +14,14 @@ from bertune.processors.formats.text_tables import NumberTables, OneLabelTables,
 from bertune.processors.inputs import COLUMN_OPTIONS, READING_OPTIONS, TaskSetup
 from bertune.processors.learned_labels import LearningOptions, SkippingOptions
 from bertune.processors.registry import register
+from bertune.processors.task_with_reader import TaskWithReader
+from bertune.processors.texts import other_columns
 from bertune.processors.texts.classification import ClassificationProcessor
 from bertune.processors.texts.multilabel import MultiLabelProcessor, ThresholdOptions
 from bertune.processors.texts.regression import RegressionProcessor
 from bertune.processors.texts.sentence import Metric
 from bertune.processors.texts.single_label import SingleLabelProcessor
 from bertune.processors.texts.two_classes import TwoClassOptions
-from bertune.processors.texts.with_columns import WithColumns
 from bertune.settings import setting
 
 # Any task with one answer for a whole text.
@@ -32,7 +33,7 @@ _SAME_SCALE = 4
 
 
 @register("classify")
-class ClassifyProcessor(WithColumns, SingleLabelProcessor):
+class ClassifyProcessor(SingleLabelProcessor):
     """One label for each text."""
 
     class Options(LearningOptions, TableOptions, TwoClassOptions, ColumnOptions):
@@ -42,13 +43,16 @@ class ClassifyProcessor(WithColumns, SingleLabelProcessor):
     takes_recipe = True
     can_guess_labels = True
     link = links.Softmax()
+    prepare_columns = other_columns.prepare_columns
+    cells_to_score_by = other_columns.cells_to_score_by
+    reader: OneLabelTables
 
     def create_reader(self, setup: TaskSetup) -> Reader:
         return OneLabelTables(setup)
 
 
 @register("multilabel")
-class MultilabelFileProcessor(WithColumns, MultiLabelProcessor):
+class MultilabelFileProcessor(MultiLabelProcessor):
     """Any number of labels for each text. An empty cell means none."""
 
     class Options(ThresholdOptions, TableOptions, ColumnOptions):
@@ -60,13 +64,16 @@ class MultilabelFileProcessor(WithColumns, MultiLabelProcessor):
     takes_recipe = True
     can_guess_labels = True
     link = links.Sigmoid()
+    prepare_columns = other_columns.prepare_columns
+    cells_to_score_by = other_columns.cells_to_score_by
+    reader: SeveralLabelsTables
 
     def create_reader(self, setup: TaskSetup) -> Reader:
         return SeveralLabelsTables(setup)
 
 
 @register("regress")
-class RegressProcessor(WithColumns, RegressionProcessor):
+class RegressProcessor(TaskWithReader, RegressionProcessor):
     """A number for each text. Targets are standardized for training, and answers are on the labels' own scale."""
 
     class Options(SkippingOptions, TableOptions, ColumnOptions):
@@ -76,6 +83,8 @@ class RegressProcessor(WithColumns, RegressionProcessor):
     takes_recipe = True
     metric_functions: Mapping[str, Metric] = {**RegressionProcessor.metric_functions, "eval_r2": metrics.r_squared}
     link = links.Identity()
+    prepare_columns = other_columns.prepare_columns
+    cells_to_score_by = other_columns.cells_to_score_by
     reader: NumberTables
 
     def create_reader(self, setup: TaskSetup) -> Reader:

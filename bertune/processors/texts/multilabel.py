@@ -57,7 +57,7 @@ class MultiLabelProcessor(TaskWithReader):
     input_fields = sentence.input_fields
     load_example = staticmethod(sentence.load_example)
     report_sample = staticmethod(sentence.report_sample)
-    example_from = staticmethod(sentence.example_from)
+    example_from = sentence.example_from
 
     def labels_of(self, example: InputExample) -> Sequence[str]:
         return example.label

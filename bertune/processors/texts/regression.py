@@ -41,7 +41,7 @@ class RegressionProcessor(Task):
     takes_pairs = sentence.pairs_are_unknown
     load_example = staticmethod(sentence.load_example)
     group = staticmethod(sentence.group)
-    example_from = staticmethod(sentence.example_from)
+    example_from = sentence.example_from
 
     def describe(self) -> dict[str, Any]:
         return {"head": "regression", "offset": self.offset, "scale": self.scale}

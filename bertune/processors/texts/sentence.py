@@ -1,14 +1,17 @@
 """A text or a pair as a model's input, for the tasks that give it one answer as a whole."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from bertune.processors.data_processor import InputExample, TableExample
 from bertune.processors.formats.record_files import TokenizedExample
-from bertune.processors.requests import OPTIONAL_TEXT, TEXT
+from bertune.processors.requests import CELL, OPTIONAL_TEXT, TEXT
 from bertune.processors.task import Featurized
 from bertune.processors.text_encoder import TextEncoder
 from bertune.reports.review import Sample
+
+if TYPE_CHECKING:
+    from bertune.processors.columns.joined import JoinedModel
 
 # A function of (targets, predictions).
 Metric = Callable[[Sequence[Any], Sequence[Any]], float]
@@ -19,7 +22,9 @@ class _HasTarget(Protocol):
         """The value of the feature `label_ids`; a placeholder for None."""
 
 
-class _MayTakePairs(Protocol):
+class _TakesText(Protocol):
+    joined: "JoinedModel | None"
+
     def takes_pairs(self) -> bool | None:
         """None where that is not known."""
 
@@ -28,16 +33,14 @@ def pairs_are_unknown(task: object) -> bool | None:
     return None
 
 
-def input_fields(task: _MayTakePairs) -> Mapping[str, str]:
-    if (takes_pairs := task.takes_pairs()) is None:
-        return {"text": TEXT, "text_pair": OPTIONAL_TEXT}
-    if takes_pairs:
-        return {"text": TEXT, "text_pair": TEXT}
-    return {"text": TEXT}
+def input_fields(task: _TakesText) -> Mapping[str, str]:
+    of_pair = {None: {"text_pair": OPTIONAL_TEXT}, True: {"text_pair": TEXT}, False: {}}[task.takes_pairs()]
+    return {"text": TEXT, **of_pair, **dict.fromkeys(task.joined.table.names if task.joined else (), CELL)}
 
 
-def example_from(fields: Mapping[str, Any], place: str) -> InputExample:
-    return InputExample(place, fields["text"], fields.get("text_pair"))
+def example_from(task: _TakesText, fields: Mapping[str, Any], place: str) -> InputExample:
+    example = InputExample(place, fields["text"], fields.get("text_pair"))
+    return task.joined.with_cells(example, fields) if task.joined else example
 
 
 def load_example(fields: Mapping[str, Any]) -> InputExample:
