@@ -64,6 +64,7 @@ def test_no_command_changes_an_input_or_a_strangers_file_or_folder(bertune, made
         ("serve", {"output_dir": made / "onnx", "port": 0}, "request_log", made / "onnx/labels.txt", []),
         ("embed", {"input_file": texts, "init_checkpoint": tiny_model}, "output_file", texts, []),
         ("extract-features", {"input_file": texts, "init_checkpoint": tiny_model}, "output_file", texts, []),
+        ("suggest", {"input_file": texts, "init_checkpoint": tiny_model}, "output_file", texts, []),
         ("generate", {"metadata_fn": texts, "init_checkpoint": made / "decoder"}, "out_fn", texts, []),
         ("create-pretraining-data", {"input_file": texts, "vocab_file": vocab}, "output_file", texts, []),
         (
