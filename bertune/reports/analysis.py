@@ -159,11 +159,15 @@ def _by_length(cases: Sequence[Case], measure: Measure) -> list[dict[str, Any]]:
     cuts = np.unique(np.quantile(lengths, np.arange(1, _LENGTH_GROUPS) / _LENGTH_GROUPS, method="lower"))
     numbers, groups = np.searchsorted(cuts, lengths), []
     for members in (np.flatnonzero(numbers == number) for number in np.unique(numbers)):
-        own = Tallies([cases[member].tallies for member in members.tolist()])
         words = [int(lengths[members].min()), int(lengths[members].max())]
-        score = {"value": resampling.whole(own, measure), "interval": resampling.intervals(own, {"": measure})[""]}
-        groups.append({"words": words, "count": len(members), **score})
+        groups.append({"words": words, **group_score([cases[member] for member in members.tolist()], measure)})
     return groups
+
+
+def group_score(cases: Sequence[Case], measure: Measure) -> dict[str, Any]:
+    tallies = Tallies([case.tallies for case in cases])
+    interval = resampling.intervals(tallies, {"": measure})[""]
+    return {"count": len(cases), "value": resampling.whole(tallies, measure), "interval": interval}
 
 
 def _gains(review: Review, name: str, measure: Measure) -> dict[str, Any]:

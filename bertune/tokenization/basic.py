@@ -21,6 +21,8 @@ _CJK_RANGES = (
 )
 # The same, for a character class of a regular expression.
 CJK_CHARACTERS = "".join(f"{chr(first)}-{chr(last)}" for first, last in _CJK_RANGES)
+# A word for the models that count them. Chinese has no spaces, so each of its characters is one.
+COUNTED_WORD = rf"[{CJK_CHARACTERS}]|[^\W{CJK_CHARACTERS}]+"
 
 
 class Word(NamedTuple):

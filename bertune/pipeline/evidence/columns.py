@@ -5,12 +5,12 @@ import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from bertune.metrics import resampling
-from bertune.metrics.tallies import Measure, Tallies
+from bertune.metrics.tallies import Measure
 from bertune.pipeline.scoring import Scored
 from bertune.processors import Split
 from bertune.processors.columns.slices import slices_of
 from bertune.processors.task import Prediction
+from bertune.reports.analysis import group_score
 from bertune.reports.baselines import COLUMNS_ALONE, TEXT_ALONE, Baseline
 from bertune.reports.review import Review
 
@@ -45,12 +45,7 @@ def scores_by_value(task: Scored, review: Review, measures: Mapping[str, Measure
         metric, members = next(iter(measures)), collections.defaultdict(list)
         titles, of_rows = slices_of(name, own)
         for case, title in zip(review.cases, of_rows, strict=True):
-            members[title].append(case.tallies)
-        groups = [{"title": x, "count": len(members[x]), **_score(members[x], measures[metric])} for x in titles]
+            members[title].append(case)
+        groups = [{"title": x, **group_score(members[x], measures[metric])} for x in titles]
         found.append({"column": name, "metric": metric, "groups": groups})
     return found
-
-
-def _score(rows: Sequence[Mapping[str, float]], measure: Measure) -> dict[str, Any]:
-    tallies = Tallies(rows)
-    return {"value": resampling.whole(tallies, measure), "interval": resampling.intervals(tallies, {"": measure})[""]}

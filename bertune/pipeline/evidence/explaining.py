@@ -19,10 +19,8 @@ _SHOWN_WORDS = 3
 
 def has_whole_texts(task: Scored) -> bool:
     """Not so for the original's records, which keep only ids, nor for a subclass's own examples or answers."""
-    is_usual = type(task.examples[0]) in (InputExample, TableExample) and task.predictions[0].keys() & {
-        "probabilities",
-        "value",
-    }
+    has_usual_answers = task.predictions[0].keys() & {"probabilities", "value"}
+    is_usual = type(task.examples[0]) in (InputExample, TableExample) and has_usual_answers
     return bool(is_usual) and explanations.can_explain(task.member.task)
 
 

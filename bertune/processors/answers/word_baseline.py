@@ -13,7 +13,7 @@ from bertune.processors.texts import text_reviews
 from bertune.processors.thresholds import DEFAULT_THRESHOLD, Marks, marks_f1, two_class_f1
 from bertune.reports.baselines import TF_IDF, Baseline
 from bertune.reports.review import Sample
-from bertune.tokenization.basic import CJK_CHARACTERS
+from bertune.tokenization.basic import COUNTED_WORD
 
 # These bound the baseline's time to seconds. It has a classifier for each label.
 _MOST_ROWS, _MOST_LABELS, _MOST_DECISIONS = 50_000, 1000, 3_000_000
@@ -79,7 +79,7 @@ def _as_rows(train: Sequence[Sample], dev: Sequence[Sample], most_features: int)
     from sklearn.feature_extraction.text import TfidfVectorizer
 
     words = TfidfVectorizer(
-        token_pattern=rf"[{CJK_CHARACTERS}]|[^\W{CJK_CHARACTERS}]+",
+        token_pattern=COUNTED_WORD,
         ngram_range=(1, 2),
         sublinear_tf=True,
         max_features=most_features,

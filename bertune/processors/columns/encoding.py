@@ -16,11 +16,11 @@ import numpy as np
 import numpy.typing as npt
 
 from bertune.processors.columns.cells import CATEGORY, DATE, NUMBER, category_of, tidy
-from bertune.tokenization.basic import CJK_CHARACTERS
+from bertune.tokenization.basic import COUNTED_WORD
 
 Array = npt.NDArray[Any]
 
-_WORD = re.compile(rf"[{CJK_CHARACTERS}]|[^\W{CJK_CHARACTERS}]+")
+_WORD = re.compile(COUNTED_WORD)
 _TEXT_CHARACTERS = 5000
 _RAMPS = 8
 # So many of a column's commonest categories are inputs of the trees.

@@ -11,12 +11,12 @@ import numpy.typing as npt
 from bertune import storage
 from bertune.data.readers.trec_files import read_texts, run_line
 from bertune.errors import InputError
-from bertune.tokenization.basic import CJK_CHARACTERS
+from bertune.tokenization.basic import COUNTED_WORD
 
 # The index is held in memory.
 MAX_DOCUMENTS = 2_000_000
 
-_TOKENIZING = {"token_pattern": rf"[{CJK_CHARACTERS}]|[^\W{CJK_CHARACTERS}]+", "show_progress": False}
+_TOKENIZING = {"token_pattern": COUNTED_WORD, "show_progress": False}
 
 _log = logging.getLogger(__name__)
 
