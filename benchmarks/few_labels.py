@@ -2,15 +2,14 @@
 
     python benchmarks/few_labels.py DATA WORK rows:banking77:5:1 names:clinc150:1 suggested:banking77:385:1
 
-DATA holds banking77/, clinc150/, SST-2/ and tnews/. A case is one of these, and its last part is the draw:
+DATA holds banking77/, clinc150/, SST-2/, tnews/, atis/ and snips/. A case is one of these, and ends in its draw:
 
-    rows:SET:K:DRAW        K labelled rows of each class, and the other training rows unlabelled
-    alone:SET:K:DRAW       the same rows, and no unlabelled ones. With `rows`, the two get a paired test
+    rows:SET:K:DRAW        K labelled rows of each class
     names:SET:DRAW         no labelled row
-    only-names:SET:DRAW    no labelled row, and no unlabelled one
-    suggested:SET:N:DRAW   N rows that `suggest` chose in three rounds, and the others unlabelled
-    random:SET:N:DRAW      N random rows, and the others unlabelled
+    suggested:SET:N:DRAW   N rows that `suggest` chose in three rounds
+    random:SET:N:DRAW      N random rows
 
+The other training rows are unlabelled. `rows-alone` and the like leave them out, and the two then get a paired test.
 A run is given the test texts only to predict. Finished cases in WORK are kept, and all are shown at the end.
 """
 
@@ -37,6 +36,12 @@ def table(path, **options):
         return list(csv.reader(file, **options))[1:]
 
 
+def intents(folder):
+    """Less ATIS's few rows that have two intents, and the prefix that all of its intents have."""
+    rows = zip(*((folder / name).read_text().splitlines() for name in ("seq.in", "label")), strict=True)
+    return [(text, label.removeprefix("atis_")) for text, label in rows if "#" not in label]
+
+
 def read(data, name):
     """The training rows and the test rows, each a text and its label."""
     folder = data / name
@@ -47,6 +52,8 @@ def read(data, name):
         return splits["train"], splits["test"]
     if name == "SST-2":
         return [table(folder / f"{x}.tsv", delimiter="\t", quoting=csv.QUOTE_NONE) for x in ("train", "dev")]
+    if name in ("atis", "snips"):
+        return [intents(folder / split) for split in ("train", "test")]
     files = (["train_few_all", "dev_few_all"], ["test_public"])
     rows = ([json.loads(line) for x in own for line in (folder / f"{x}.json").open()] for own in files)
     return [[(row["sentence"], row["label_desc"]) for row in own] for own in rows]
@@ -68,14 +75,15 @@ def bertune(folder, command, *arguments, **flags):
     return {"seconds": took.elapsed, "cpu_seconds": took.children_user + took.children_system}
 
 
-def suggested_rows(folder, train, count, flags):
+def suggested_rows(folder, texts, train, count, flags):
     """The data set's labels stand in for the person who fills the sheets."""
     answers, rows = {text.strip(): label for text, label in train}, []
+    folder.mkdir(exist_ok=True)
     for number in range(3):
         sheet, more = folder / f"sheet_{number}.csv", (count - len(rows)) // (3 - number)
         done = {"labelled_file": write(folder / "labelled.csv", ["text", "label"], rows)} if rows else {}
         if not sheet.exists():
-            bertune(folder, "suggest", folder / "texts.csv", output_file=sheet, rows=more, **flags, **done)
+            bertune(folder, "suggest", texts, output_file=sheet, rows=more, **flags, **done)
         with sheet.open(encoding="utf-8-sig", newline="") as file:
             rows += [(row["text"], answers[row["text"].strip()]) for row in csv.DictReader(file)]
     return rows
@@ -83,6 +91,7 @@ def suggested_rows(folder, train, count, flags):
 
 def run_case(data, folder, model, kind, name, *numbers):
     *size, draw = map(int, numbers)
+    kind, is_alone, _ = kind.partition("-alone")
     train, test = read(data, name)
     train = random.Random(draw).sample(train, len(train))[: _MOST_ROWS.get(name)]
     labels = sorted({label for _, label in train})
@@ -92,13 +101,17 @@ def run_case(data, folder, model, kind, name, *numbers):
     flags = {"init_checkpoint": f"sentence-transformers/{model}", "labels_file": folder / "labels.txt", "seed": draw}
     texts = write(folder / "texts.csv", ["text"], [row[:1] for row in train])
     rows = []
-    if kind in ("rows", "alone"):
+    if kind == "rows":
         rows = [row for label in labels for row in [x for x in train if x[1] == label][: size[0]]]
-    elif kind in ("suggested", "random"):
-        rows = train[: size[0]] if kind == "random" else suggested_rows(folder, train, size[0], flags)
+    elif kind == "random":
+        rows = train[: size[0]]
+    elif kind == "suggested":
+        rows = suggested_rows(folder.with_name(folder.name.replace("-alone", "")), texts, train, size[0], flags)
+    elif kind != "names":
+        sys.exit(f"There is no case {kind}.")
     if rows:
         flags["train_file"] = write(folder / "train.csv", ["text", "label"], rows)
-    if kind not in ("alone", "only-names"):
+    if not is_alone:
         flags["unlabelled_file"] = texts
     flags["predict_from_file"] = write(folder / "test.csv", ["text"], [row[:1] for row in test])
     times = bertune(
@@ -120,8 +133,8 @@ def show(work):
         each, guessed = ", ".join(f"{score:.4f}" for score in scores), [result.get("guessed") for result in own]
         seconds = [(round(result["seconds"]), round(result.get("cpu_seconds", 0))) for result in own]
         print(f"{case}: {statistics.fmean(scores):.4f} ({each}); seconds and CPU seconds {seconds}; guessed {guessed}")
-    for name, result in results.items():
-        if "rows_" in name and (alone := results.get(name.replace("rows_", "alone_"))):
+    for alone_name, alone in results.items():
+        if "-alone" in alone_name and (result := results.get(name := alone_name.replace("-alone", ""))):
             pairs = collections.Counter(zip(result["is_right"], alone["is_right"], strict=True))
             won, lost = pairs[True, False], pairs[False, True]
             chance = binomtest(won, won + lost).pvalue if won + lost else 1

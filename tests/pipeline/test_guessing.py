@@ -10,7 +10,7 @@ from bertune import Predictor, TextClassifier
 from bertune.errors import InputError
 from bertune.modeling.heads.linear_layers import SigmoidLayer, SoftmaxLayer, SquaredErrorLayer
 from bertune.pipeline.labelling.choosing import representatives
-from bertune.pipeline.labelling.guard import check_guesses
+from bertune.pipeline.labelling.guard import check_guesses, follows_neighbours
 from bertune.pipeline.labelling.learning_curve import learning_curve
 from bertune.pipeline.labelling.spreading import Known, Neighbourhood, unit_vectors
 from bertune.pipeline.linear_start import _fit
@@ -29,20 +29,52 @@ def clusters(count=600, classes=6, noise=0.9):
     return np.float32(chance.randn(classes, 32)[labels] + noise * chance.randn(count, 32)), labels
 
 
-def known_of(labels, count):
-    return Known(np.arange(count), np.eye(labels.max() + 1, dtype="f")[labels[:count]], np.zeros(count, bool))
+def known_of(labels, count, are_names=False):
+    return Known(np.arange(count), np.eye(labels.max() + 1, dtype="f")[labels[:count]], np.full(count, are_names))
+
+
+def wordless(vectors):
+    return Neighbourhood(vectors, ["?"] * len(vectors))
+
+
+def accuracies(texts, known, labels):
+    """Without the unlabelled texts, and with them."""
+    return [np.mean(own(known).argmax(1) == labels) for own in (texts.alone, texts.guesses)]
 
 
 def test_neighbours_mend_the_answers_of_a_fit_on_few_rows():
     vectors, labels = clusters(noise=1.5)
-    texts, known = Neighbourhood(vectors), known_of(labels, 18)
-    alone, together = (np.mean(own(known).argmax(1) == labels) for own in (texts.alone, texts.guesses))
+    alone, together = accuracies(wordless(vectors), known_of(labels, 18), labels)
     assert together > max(alone + 0.03, 0.95)
+
+
+@pytest.mark.parametrize("words", [["my name", "your name"], ["我的名字", "你的名字"]])
+def test_wording_parts_the_classes_that_the_vectors_confuse(words):
+    vectors, labels = clusters(classes=2, noise=3)
+    known = known_of(labels, 10)
+    _, by_vectors = accuracies(wordless(vectors), known, labels)
+    _, with_words = accuracies(Neighbourhood(vectors, [words[label] for label in labels]), known, labels)
+    assert with_words > max(by_vectors + 0.05, 0.97)
+
+
+@pytest.mark.parametrize("are_names", [True, False])
+def test_a_class_that_has_most_of_the_texts_keeps_them(are_names):
+    vectors, labels = clusters(3000, noise=1.0)
+    is_kept = (labels == 0) | (np.arange(3000) < 240)
+    vectors, labels = vectors[is_kept], labels[is_kept]
+    alone, together = accuracies(wordless(vectors), known_of(labels, 6, are_names), labels)
+    assert together >= max(alone, 0.97)
+
+
+def test_names_are_trusted_only_where_they_give_neighbours_one_answer():
+    for noise, is_trusted in ((0.9, True), (20, False)):
+        vectors, labels = clusters(noise=noise)
+        assert follows_neighbours(wordless(vectors), known_of(labels, 6, are_names=True)) == is_trusted
 
 
 def test_guesses_are_trusted_only_where_labels_follow_the_neighbours():
     vectors, labels = clusters()
-    texts = Neighbourhood(vectors)
+    texts = wordless(vectors)
     assert check_guesses(texts, known_of(labels, 36)).is_passed
     assert check_guesses(texts, known_of(labels, 6)) is None
     # A direction that cuts through every cluster decides these, as a mood does among topics.
@@ -199,6 +231,14 @@ def test_descriptions_alone_make_a_model(bertune, flags, tmp_path, task, has_tex
     assert "the model learns from the names" in bertune("--do_train", **flags)
     answers = Predictor.load(flags["output_dir"]).predict([text for text, _ in topical(range(4))])
     assert [max(x["probabilities"], key=x["probabilities"].get) for x in answers] == ["7", "8", "7", "8"]
+
+
+def test_names_that_say_nothing_of_the_texts_train_as_without_them(bertune, flags, tmp_path):
+    chance = np.random.RandomState(0)
+    support.write_lines(flags["unlabelled_file"], [" ".join(chance.choice(support.FILLER, 6)) for _ in range(60)])
+    flags["labels_file"] = support.write_lines(tmp_path / "labels.txt", support.FILLER)
+    assert "rows are not used: the classes' names put like texts into" in bertune("--do_train", **flags)
+    assert not (flags["output_dir"] / "guessed_labels.jsonl").exists()
 
 
 def test_what_cannot_be_guessed_or_scored_is_refused_before_any_work(bertune, flags, tmp_path):

@@ -165,7 +165,7 @@ def _by_vectors(
         targets = label_marks([*(sample.labels for sample in labelled), *([label] for _, label in names)], labels)
         numbers = np.arange(len(known_texts))
         known = Known(len(texts) + numbers, targets, numbers >= len(labelled))
-        probabilities = Neighbourhood(vectors, is_exclusive).guesses(known)[: len(texts)]
+        probabilities = Neighbourhood(vectors, texts + known_texts, is_exclusive).guesses(known)[: len(texts)]
         answers = [{"label": labels[place]} for place in probabilities.argmax(1)]
         # Doubt about mere names tells of the names, and not of the rows.
         weights = doubts(probabilities, is_exclusive) if labelled else None

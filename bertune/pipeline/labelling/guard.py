@@ -40,7 +40,8 @@ def check_guesses(texts: Neighbourhood, known: Known) -> Check | None:
         hidden = hidden[(known.targets[hidden] * rest.targets.any(0)).any(1)]
         gold, places = known.targets[hidden], known.places[hidden]
         usual = np.broadcast_to(rest.targets.mean(0), gold.shape)
-        answers = (usual, texts.alone(rest)[places], texts.together(rest)[places])
+        unhelped = texts.alone(rest)
+        answers = (usual, unhelped[places], texts.together(rest, unhelped)[places])
         scores += zip(*(_found_shares(own, gold) for own in answers), strict=True)
     if len(scores) < _FEWEST_CHECKED:
         return None
@@ -50,6 +51,11 @@ def check_guesses(texts: Neighbourhood, known: Known) -> Check | None:
     has_many_rows = len(numbers) > _MANY_ROWS_A_LABEL * known.targets.shape[1]
     gains = _surely(together - alone, 2) > 0 if has_many_rows else together.sum() >= alone.sum()
     return Check(len(scores), float(alone.mean()), float(together.mean()), bool(is_right_enough and gains))
+
+
+def follows_neighbours(texts: Neighbourhood, known: Known) -> bool:
+    """The check where no label can be hidden: whether the names give like texts the same answer."""
+    return texts.agreement(texts.alone(known)) >= _LEAST_AGREEMENT
 
 
 def _found_shares(probabilities: Any, gold: Any) -> Any:

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from bertune.errors import InputError
 from bertune.pipeline.hardware import Hardware
-from bertune.pipeline.labelling.guard import Check, check_guesses
+from bertune.pipeline.labelling.guard import Check, check_guesses, follows_neighbours
 from bertune.pipeline.labelling.spreading import Known, Neighbourhood, surest_of_each_class
 from bertune.pipeline.linear_start import FrozenModel, VectorsHead
 from bertune.pipeline.progress import Progress
@@ -126,10 +126,13 @@ def _guess(
     targets = label_marks((member.task.report_sample(example).labels for example in examples), labels)
     known = Known(np.arange(len(examples)), targets, np.arange(len(examples)) >= len(labelled))
 
-    neighbourhood = Neighbourhood(vectors, is_exclusive)
+    worded = [f"{x.text_a} {x.text_b or ''}" for x in [*examples, *texts][: len(vectors)]]
+    neighbourhood = Neighbourhood(vectors, worded, is_exclusive)
     check = check_guesses(neighbourhood, known)
     if check is None and not (names and np.count_nonzero(known.rows_a_label) < len(labels) / 2):
         return _Found(reason="too few rows are labelled to check guesses on")
+    if check is None and not follows_neighbours(neighbourhood, known):
+        return _Found(reason="the classes' names put like texts into different classes too often. Label some rows")
     if check and not check.is_passed:
         return _Found(reason="guesses were not surely good enough", check=check)
     probabilities = neighbourhood.guesses(known)[len(examples) :]
