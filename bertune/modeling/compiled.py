@@ -17,8 +17,8 @@ from bertune.modeling.fused import FusedKernels
 from bertune.modeling.kernels import MaskKeys
 from bertune.modeling.ops import Pair, get_activation, with_gradient
 
-# A narrower model would need many hundreds of steps to win back the compiling.
-MIN_HIDDEN_SIZE = 512
+# A narrower model would need many hundreds of steps to win back the compiling. In bfloat16 the casts are saved too.
+MIN_HIDDEN_SIZE = {"float32": 512, "bfloat16": 384}
 
 
 @dataclass(frozen=True)

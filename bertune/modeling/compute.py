@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from bertune.backbones.config import BertConfig
 from bertune.modeling import compiled
-from bertune.modeling.fused import FusedKernels, OneDnnKernels
+from bertune.modeling.fused import FusedKernels, OneDnnHalfKernels, OneDnnKernels
 from bertune.modeling.kernels import Kernels
 from bertune.modeling.onnx_kernels import OnnxKernels
 
@@ -27,7 +27,7 @@ class Runtime(enum.Enum):
 
 @dataclass(frozen=True)
 class Compute:
-    """Weights, embeddings, layer norms, softmax and heads are in float32, whatever the `precision`.
+    """Weights, embeddings and heads are in float32, and layer norms and softmax compute in it, in any `precision`.
 
     No input is longer than `max_seq_length`, if that is known. A record that is longer than `window_length` is
     windows of that many tokens, whose vectors are pooled.
@@ -60,6 +60,8 @@ class Compute:
             return OnnxKernels(config)
         if not self.fuses_by_hand:
             return Kernels(config)
-        if is_training and self.compiles_parts and config.hidden_size >= compiled.MIN_HIDDEN_SIZE:
+        if is_training and self.compiles_parts and config.hidden_size >= compiled.MIN_HIDDEN_SIZE[self.precision]:
             return compiled.CompiledKernels(config, self.precision)
-        return OneDnnKernels(config) if self.runtime is Runtime.ONEDNN and not is_training else FusedKernels(config)
+        if is_training or self.runtime is not Runtime.ONEDNN:
+            return FusedKernels(config)
+        return OneDnnHalfKernels(config) if self.precision == "bfloat16" else OneDnnKernels(config)

@@ -22,7 +22,7 @@ class FusedKernels(Kernels):
 
     runs_op_by_op = True
 
-    def softmax(self, scores: tf.Tensor, is_kept: tf.Tensor | None) -> tf.Tensor:
+    def _softmax(self, scores: tf.Tensor, is_kept: tf.Tensor | None) -> tf.Tensor:
         return softmax(scores, is_kept)
 
     def feed_forward(self, inputs: tf.Tensor, widen: Pair, narrow: Pair, gate: Pair | None = None) -> tf.Tensor:
@@ -43,6 +43,22 @@ class OneDnnKernels(FusedKernels):
 
     def _normalize(self, inputs: tf.Tensor, norm: Pair) -> tf.Tensor:
         return _in_float32(normalize_in_one_pass, inputs, norm, self.config.layer_norm_eps)
+
+
+class OneDnnHalfKernels(Kernels):
+    """For predicting in bfloat16 with oneDNN, whose kernels read and write that type and compute in float32.
+
+    TensorFlow merges the plain feed-forward's product, bias and GELU into one of them.
+    """
+
+    runs_op_by_op = True
+
+    def shares(self, scores: tf.Tensor, bias: tf.Tensor, is_kept: tf.Tensor | None) -> tf.Tensor:
+        return self._softmax(scores + tf.cast(bias, scores.dtype), is_kept)
+
+    def _normalize(self, inputs: tf.Tensor, norm: Pair) -> tf.Tensor:
+        gamma, beta = (tf.cast(x, inputs.dtype) for x in norm)
+        return normalize_in_one_pass(inputs, (gamma, beta), self.config.layer_norm_eps)
 
 
 def _in_float32(function: Callable[..., tf.Tensor], inputs: tf.Tensor, *more: Any) -> tf.Tensor:

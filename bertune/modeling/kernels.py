@@ -24,10 +24,9 @@ class Kernels:
     def normalize(self, inputs: tf.Tensor, norm: Pair | None) -> tf.Tensor:
         return inputs if norm is None else self._normalize(inputs, norm)
 
-    def softmax(self, scores: tf.Tensor, is_kept: tf.Tensor | None) -> tf.Tensor:
-        """Over the last axis of float32 scores, with zeros where `is_kept` is false."""
-        shares = tf.nn.softmax(scores)
-        return shares if is_kept is None else tf.where(is_kept, shares, 0.0)
+    def shares(self, scores: tf.Tensor, bias: tf.Tensor, is_kept: tf.Tensor | None) -> tf.Tensor:
+        """The softmax of `scores + bias` over the last axis, with zeros where `is_kept` is false."""
+        return tf.cast(self._softmax(tf.cast(scores, tf.float32) + bias, is_kept), scores.dtype)
 
     def feed_forward(self, inputs: tf.Tensor, widen: Pair, narrow: Pair, gate: Pair | None = None) -> tf.Tensor:
         """Without `narrow`'s bias, which is for `add_branch`."""
@@ -44,6 +43,10 @@ class Kernels:
         if keys is not None and (rate := self.config.hidden_dropout_prob):
             branch = dropout_masks.drop(branch, rate, *keys)
         return self.normalize(hidden + branch, norm)
+
+    def _softmax(self, scores: tf.Tensor, is_kept: tf.Tensor | None) -> tf.Tensor:
+        shares = tf.nn.softmax(scores)
+        return shares if is_kept is None else tf.where(is_kept, shares, tf.zeros([], shares.dtype))
 
     def _normalize(self, inputs: tf.Tensor, norm: Pair) -> tf.Tensor:
         return normalize(inputs, norm, self.config.layer_norm_eps)

@@ -178,8 +178,7 @@ class Layer:
             rows = rows[:, None, : 1 if is_first_only else None, None]
             head_keys = dropout_masks.column_keys(f"{self.name}/heads", self.heads)[:, None, None]
             is_kept = dropout_masks.is_kept(self._rate, rows * head_keys, columns[:, None, None])
-        masked = tf.cast(scores, tf.float32) + self.attention.score_bias(rectangle)
-        return tf.cast(self.kernels.softmax(masked, is_kept), scores.dtype)
+        return self.kernels.shares(scores, self.attention.score_bias(rectangle), is_kept)
 
     @property
     def heads(self) -> int:

@@ -140,8 +140,11 @@ def product(inputs: tf.Tensor, pair: Pair) -> tf.Tensor:
         frozen, down, up = ((x, None) for x in pair[0])
         return product(inputs, frozen) + product(product(inputs, down), up)
     kernel = tf.cast(pair[0], inputs.dtype)
-    # The check keeps TensorFlow from merging product and bias into a oneDNN kernel that is up to twice as slow.
-    return tf.ensure_shape(tf.matmul(inputs, kernel), [None, kernel.shape[1]])
+    outputs = tf.matmul(inputs, kernel)
+    if inputs.dtype == tf.bfloat16:
+        return outputs
+    # The check keeps TensorFlow from merging product and bias into one oneDNN kernel, in float32 up to twice as slow.
+    return tf.ensure_shape(outputs, [None, kernel.shape[1]])
 
 
 def dense(inputs: tf.Tensor, pair: Pair) -> tf.Tensor:

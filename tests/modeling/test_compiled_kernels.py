@@ -39,7 +39,7 @@ for action in (lambda: kernels.compiler()(16), lambda: step(tf.ones([16, 12])), 
 
 @pytest.fixture
 def any_width(monkeypatch):
-    monkeypatch.setattr(compiled, "MIN_HIDDEN_SIZE", 1)
+    monkeypatch.setattr(compiled, "MIN_HIDDEN_SIZE", {"float32": 1, "bfloat16": 1})
 
 
 @pytest.mark.slow

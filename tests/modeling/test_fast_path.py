@@ -5,6 +5,7 @@ import pytest
 import tensorflow as tf
 
 from bertune import graph_keys
+from bertune.backbones.families import named_backbone
 from bertune.data import plan
 from bertune.data.features import TEXT_FEATURES
 from bertune.data.packing import PaddingInputExample, make_batch
@@ -130,7 +131,7 @@ def test_with_dropout_on_the_stream_has_the_loss_and_gradients_of_padded_rows(
     monkeypatch, head, changes, checkpointing, kernels
 ):
     if kernels == "compiled":
-        monkeypatch.setattr(compiled, "MIN_HIDDEN_SIZE", 1)
+        monkeypatch.setattr(compiled, "MIN_HIDDEN_SIZE", {"float32": 1, "bfloat16": 1})
     generator = np.random.RandomState(0)
     records = [
         {"input_ids": generator.randint(1, 30, n), "segment_ids": np.arange(n) > n // 2}
@@ -163,6 +164,40 @@ def test_with_dropout_on_the_stream_has_the_loss_and_gradients_of_padded_rows(
         results.append(model.function(model.inputs, fetches)(*map(tf.constant, flatten_batch(batch))))
     for streamed, padded in zip(*results, strict=True):
         np.testing.assert_allclose(streamed, padded, atol=1e-6, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {"gelu_approximate": False},
+        *(support.long({"backbone": name}) for name in ("albert", "mpnet", "deberta-v2", "modernbert")),
+        support.long({"hidden_act": "relu"}),
+    ],
+)
+def test_predicting_in_bfloat16_with_onednn_is_as_close_to_float32_as_plain_operations_are(changes):
+    generator = np.random.RandomState(0)
+    records = [
+        {"input_ids": generator.randint(1, 30, n), "segment_ids": np.zeros(n)} for n in generator.randint(2, 31, 23)
+    ]
+    sizes = {"num_hidden_layers": 2, "local_attention": 6, "position_buckets": 8, "embedding_size": 16}
+    config_class = named_backbone(changes.get("backbone", "bert")).config_class
+    config = config_class.from_dict(support.small_config().to_dict() | sizes | changes)
+    batch = make_batch(records, TEXT_FEATURES, 32, packing=True, groups=3)
+    spec = {k: tf.TensorSpec([None] * x.ndim, x.dtype) for k, x in batch.items()}
+
+    def probabilities(precision, runtime):
+        model_fn = model_fn_builder(config, head=ClassificationHead(9), compute=Compute(precision, runtime=runtime))
+        model = ModelGraph(lambda x, y: model_fn(x, y, ModeKeys.PREDICT, {}), ModeKeys.PREDICT, spec)
+        weights = np.random.RandomState(1)
+        for variable in model.trainable_variables().values():
+            variable.assign(0.3 * weights.randn(*variable.shape) + ("gamma" in variable.name))
+        answer = model.function(model.inputs, model.spec.predictions["probabilities"])
+        return answer(*map(tf.constant, flatten_batch(batch))).numpy()
+
+    exact = probabilities("float32", Runtime.ANY)
+    ours, plain = (np.abs(probabilities("bfloat16", x) - exact).mean() for x in (Runtime.ONEDNN, Runtime.ANY))
+    assert 0 < ours < 1.5 * plain < 0.2 * exact.std(0).mean()
 
 
 @pytest.mark.slow
