@@ -147,7 +147,7 @@ def main():
     parser.add_argument("work", type=Path)
     parser.add_argument("cases", nargs="*")
     parser.add_argument("--model", help="another of sentence-transformers, such as all-mpnet-base-v2")
-    options = parser.parse_args()
+    options = parser.parse_intermixed_args()
     for case in options.cases:
         folder = options.work / "_".join(filter(None, [options.model, *case.split(":")]))
         if not (folder / "result.json").exists():

@@ -51,6 +51,15 @@ def test_rounds_cover_the_texts_repeat_none_and_leave_filled_sheets_alone(bertun
     assert sorted(row["text"] for row in suggested + sheet_rows(tmp_path / "second.csv")) == sorted(TEXTS)
 
 
+def test_a_class_with_few_labelled_rows_gets_the_next_ones(bertune, tiny_model, tmp_path):
+    counts = {"good": 30, "bad": 1, "book": 30}
+    labelled = [(f"{word} {word} {word} {word} {n}", word) for word, count in counts.items() for n in range(count)]
+    flags = {"labelled_file": support.write_table(tmp_path / "labelled.tsv", labelled), "init_checkpoint": tiny_model}
+    texts = support.write_lines(tmp_path / "texts.txt", TEXTS)
+    bertune(str(texts), command="suggest", **flags, rows=3, output_file=tmp_path / "next.csv")
+    assert [row["text"].split()[0] for row in sheet_rows(tmp_path / "next.csv")] == ["bad"] * 3
+
+
 def test_a_trained_model_leaves_out_its_rows_and_suggests_its_answers(bertune, trained, tmp_path):
     seen = [text for text, _ in support.sentences(44, 1)]
     texts = support.write_lines(tmp_path / "texts.txt", [*seen, *(f"{text} x" for text in TEXTS)])

@@ -12,7 +12,7 @@ from bertune.commands.settings.tools import SuggestSettings
 from bertune.commands.suggesting.candidates import Candidate, read_candidates
 from bertune.commands.suggesting.sheets import Suggested, write_suggestions
 from bertune.errors import InputError, unlogged
-from bertune.pipeline.labelling.choosing import doubts, representatives
+from bertune.pipeline.labelling.choosing import doubts, representatives, scarcities
 from bertune.pipeline.labelling.guessing import MOST_LABELS, MOST_TEXTS, label_marks
 from bertune.pipeline.labelling.spreading import Known, Neighbourhood, unit_vectors
 from bertune.pipeline.progress import Progress
@@ -34,8 +34,8 @@ from bertune.storage.outputs import check_output, own_output
 
 _TEXTS_AT_ONCE, _BATCH_SIZE = 1024, 64
 _MOST_LABELLED = 10_000
-# For each row that is asked for, this many of those most in doubt are chosen among.
-_DOUBTFUL_A_ROW = 15
+# For each row that is asked for, this many of the weightiest are chosen among. Fewer would be mostly odd texts.
+_CANDIDATES_A_ROW = 100
 
 _log = logging.getLogger(__name__)
 
@@ -135,7 +135,7 @@ def _by_trained_model(
     elif "labels" in member.describe():
         shares = (list(x["probabilities"].values()) for x in _answers(predictor, texts, "Predicting", progress))
         weights = np.concatenate([doubts(np.array([own]), not answer.has_several_labels) for own in shares])
-    places = _most_doubtful(weights, len(texts), settings.rows)
+    places = _weightiest(weights, len(texts), settings.rows)
     asked = [*(texts[place] for place in places), *(sample.texts[0] for sample in labelled)]
     vectors, covered = np.split(_vectors(str(settings.init_checkpoint), settings, asked, progress), [len(places)])
     own_weights = None if weights is None else weights[places]
@@ -168,15 +168,16 @@ def _by_vectors(
         probabilities = Neighbourhood(vectors, texts + known_texts, is_exclusive).guesses(known)[: len(texts)]
         answers = [{"label": labels[place]} for place in probabilities.argmax(1)]
         # Doubt about mere names tells of the names, and not of the rows.
-        weights = doubts(probabilities, is_exclusive) if labelled else None
-    places = _most_doubtful(weights, len(texts), settings.rows)
+        if labelled:
+            weights = doubts(probabilities, is_exclusive) * scarcities(probabilities, known.rows_a_label)
+    places = _weightiest(weights, len(texts), settings.rows)
     covered, own_weights = vectors[len(texts) :][: len(labelled)], None if weights is None else weights[places]
     chosen = places[representatives(vectors[places], settings.rows, settings.seed, own_weights, covered)]
     return [(candidates[place], answers[place]) for place in chosen], weights is not None
 
 
-def _most_doubtful(weights: Any, total: int, rows: int) -> Any:
-    return np.arange(total) if weights is None else np.argsort(-weights, kind="stable")[: _DOUBTFUL_A_ROW * rows]
+def _weightiest(weights: Any, total: int, rows: int) -> Any:
+    return np.arange(total) if weights is None else np.argsort(-weights, kind="stable")[: _CANDIDATES_A_ROW * rows]
 
 
 def _vectors(model: str, settings: SuggestSettings, texts: Sequence[str], progress: Progress) -> Any:

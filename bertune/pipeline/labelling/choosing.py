@@ -20,6 +20,11 @@ def doubts(probabilities: Any, is_exclusive: bool = True) -> Any:
     return 2 * best_two[:, 0] / best_two.sum(1)
 
 
+def scarcities(probabilities: Any, rows_a_label: Any) -> Any:
+    """For each row of [N, K], the more the fewer labelled rows its likely labels have."""
+    return probabilities @ (1 / (rows_a_label + 0.5)) / probabilities.sum(1)
+
+
 def representatives(vectors: Any, count: int, seed: int, weights: Any = None, covered: Any = None) -> Any:
     """The places of `count` rows, that of the weightiest group first. This is k-means by cosines.
 
