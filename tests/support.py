@@ -210,3 +210,7 @@ def write_json(path, value):
 def long(*values):
     """A variation that CI has no time for. `make test-long` runs it."""
     return pytest.param(*values, marks=pytest.mark.long)
+
+
+def some_long(values, *long_ones):
+    return [long(value) if value in long_ones else value for value in values]

@@ -57,7 +57,7 @@ def test_a_backbone_gives_the_published_ids_vectors_and_answers(bertune, model):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", support.some_long(FAMILIES, "electra", "mpnet", "deberta"))
 def test_a_backbone_trains_every_weight_alike_in_any_layout_and_is_exported(bertune, job, model, family, tmp_path):
     for task in TASKS:
         write_task(task, tmp_path / "tasks" / task)

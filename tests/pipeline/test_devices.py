@@ -44,7 +44,7 @@ LAYOUTS = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("layout", support.some_long(LAYOUTS, "8 replicas", "xla"))
 def test_every_layout_gives_the_original_losses(bertune, reference, reference_flags, layout):
     flags = reference_flags | LAYOUTS[layout]
     bertune("--do_train", **flags, learning_rate=1e-3, num_train_epochs=20, log_every_n_steps=1)
@@ -60,7 +60,7 @@ def test_xla_on_eight_replicas_trains_the_same_model(bertune, job, tmp_path):
     assert support.losses(tmp_path / "eight") == pytest.approx(support.losses(job["output_dir"]), abs=1e-4)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_with_dropout_on_every_layout_trains_the_same_model(bertune, job, tmp_path):
     def losses(name, **flags):
         bertune("--do_train", **job | flags | {"output_dir": tmp_path / name, "log_every_n_steps": 1})

@@ -25,7 +25,7 @@ def ask_for_nccl_and_print_each_sum():
     tf_internals.print_each_sum()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_two_workers_give_the_original_losses(start, reference, reference_flags):
     flags = reference_flags | {"do_train": True, "do_eval": True, "learning_rate": 1e-3, "num_train_epochs": 20}
     chief, other = (start(flags | {"log_every_n_steps": 1}, x, ask_for_nccl_and_print_each_sum) for x in two_workers())

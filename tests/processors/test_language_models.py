@@ -58,7 +58,7 @@ def test_grover_has_the_reference_numbers(bertune, shared, tmp_path):
     assert "Pass --max_seq_length=16" in bertune("--do_eval", task_name="lm", **flags, max_seq_length=8, status=2)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_distilgpt2_has_the_perplexity_that_transformers_gives(bertune, shared, tmp_path):
     text = (shared / "data/wikitext-2/wiki.test.tokens").read_text(encoding="utf-8")[:50_000]
     blocks = np.reshape(find_tokenizer(ModelSettings(GPT2)).encode(text).ids[: 16 * 512], [16, 512]).tolist()

@@ -138,7 +138,7 @@ def test_tasks_of_every_kind_learn_together_and_serve_one_by_one(bertune, job, t
     np.testing.assert_allclose(support.probabilities(tmp_path / "one/tasks/tags"), together, atol=1e-5)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_batches_mix_tasks_on_replicas_and_the_manifest_has_the_sizes(bertune, glue, tmp_path):
     rows = (glue["data_dir"] / "RTE/train.tsv").read_text().splitlines()[:9]
     support.write_lines(glue["data_dir"] / "RTE/train.tsv", rows)

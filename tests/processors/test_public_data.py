@@ -25,7 +25,7 @@ SETS = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", SETS)
+@pytest.mark.parametrize("name", support.some_long(SETS, "thucnews-titles", "clinc150"))
 def test_a_short_run_reads_trains_and_predicts_every_row(bertune, shared, job, tmp_path, name):
     task, files, counts = SETS[name]
     data = clinc_files(shared / "data", tmp_path) if name == "clinc150" else shared / "data" / name

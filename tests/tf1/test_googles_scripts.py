@@ -60,6 +60,7 @@ def test_the_classifier_is_killed_resumes_and_gives_the_reference(bertune, start
     assert max(support.losses(folder)) < 0.05
 
 
+@pytest.mark.long
 def test_the_classifier_gives_the_reference_on_two_replicas(start, reference_flags, reference):
     flags = reference_flags | TRAINING | {"do_eval": True, "do_predict": True}
     log = start(flags, command=["tf1", "--num_cpu_replicas", 2, DRIVER]).ends_with(0)
