@@ -46,7 +46,7 @@ class Kernels:
 
     def _softmax(self, scores: tf.Tensor, is_kept: tf.Tensor | None) -> tf.Tensor:
         shares = tf.nn.softmax(scores)
-        return shares if is_kept is None else tf.where(is_kept, shares, tf.zeros([], shares.dtype))
+        return shares if is_kept is None else tf.where(is_kept, shares, 0.0)
 
     def _normalize(self, inputs: tf.Tensor, norm: Pair) -> tf.Tensor:
         return normalize(inputs, norm, self.config.layer_norm_eps)

@@ -34,9 +34,7 @@ def test_a_classifier_scores_and_writes_the_answers_of_a_perfect_model(tmp_path,
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "task", [support.long(x) if x in LIKE_OTHERS else x for x in task_names() if x not in SAME_HEAD]
-)
+@pytest.mark.parametrize("task", support.some_long([x for x in task_names() if x not in SAME_HEAD], *LIKE_OTHERS))
 def test_a_task_learns_resumes_reloads_serves_and_ignores_batching(bertune, job, saved_models, tmp_path, task):
     data, folder = write_task(task, tmp_path / "task"), job["output_dir"]
     job |= {"task_name": task, "data_dir": data, "num_train_steps": STEPS, "learning_rate": 2e-3}

@@ -94,7 +94,7 @@ def test_the_manual_has_the_table_of_features(trial_of):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("task", [support.long(x) if x in (*SAME_HEAD, *LIKE_OTHERS) else x for x in task_names()])
+@pytest.mark.parametrize("task", support.some_long(task_names(), *SAME_HEAD, *LIKE_OTHERS))
 def test_each_feature_works_or_is_refused_before_training(bertune, trial_of, tmp_path, task):
     trial, folder = trial_of(task), tmp_path / "out"
     for base, features in ((trial.pool, OF_A_POOL), (trial.splits, OF_SPLITS)):
